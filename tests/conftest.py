@@ -8,6 +8,9 @@ from hypothesis import settings
 
 from ppjax.front.cli import main
 
+# Test workers, and the commands that they start, may share one GPU.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
 settings.register_profile("ppjax", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("ppjax")
 

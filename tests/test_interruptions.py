@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 
+import jax
 import numpy as np
 import pytest
 
@@ -19,9 +20,20 @@ STEPS, REPLICATES = 20_000_000, 11
 RUN = "run", "svm", "--set=m=60", f"--steps={STEPS}", f"--replicates={REPLICATES}", "--quiet"
 
 
+@pytest.fixture(scope="module", autouse=True)
+def on_the_cpu():
+    """The run's length suits a CPU, which can also pose as several devices."""
+    jax.devices()  # so that this process keeps its own
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("JAX_PLATFORMS", "cpu")
+        yield
+
+
 @pytest.fixture(scope="module")
-def unbroken():
-    return pp.run(pp.presets.svm(m=60), steps=STEPS, replicates=REPLICATES, progress=False).values["mse"]
+def unbroken(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("unbroken")
+    ppjax(*RUN, "--out", folder, check=True)
+    return pp.load(folder).values["mse"]
 
 
 def checkpoints(folder):

@@ -26,6 +26,7 @@ class Layout:
     sparse: bool = False  # whether a round picks out the active agents, or sweeps over all
     step_axis: int = 0  # of a block of noise, which is drawn in vectors along its last axis
     reversible: bool = False  # whether it is to be differentiated
+    unrolled: bool = False  # whether to spell out a block's steps, so that a GPU needs no word from the host
 
     @property
     def narrow(self) -> bool:
@@ -52,14 +53,15 @@ class _Budget:
     block: int
 
 
-# A CPU tile should stay in cache. A GPU tile should be as wide as memory allows, since a step
-# costs the same few kernel launches at any width.
+# A CPU tile should stay in cache. A GPU tile should be as wide as an 8 GB card allows, since a
+# step costs the same few kernel launches at any width.
 _CPU = _Budget(state=1 << 20, touched=24 << 10, noise=128 << 10, lanes=1024, block=256)
 _ROOMY = _Budget(state=16 << 20, touched=96 << 10, noise=128 << 10, lanes=1024, block=256)
-_GPU = _Budget(state=2 << 30, touched=512 << 20, noise=512 << 20, lanes=1 << 20, block=64)
+_GPU = _Budget(state=2 << 30, touched=128 << 20, noise=256 << 20, lanes=1 << 20, block=64)
 
 _WIDEST_VECTORISED_ROW = 7 * 8  # bytes; the CPU compiler shuffles no longer rows into vectors
 _SMALL = 64 << 10  # bytes of state that stay near the core, where even a narrow tile hides latency
+_GPU_BLOCK = 16 << 10  # bytes that one replicate touches in a block
 _BRIEF = 4 << 20  # bytes touched in a replicate's whole run; under this, starting a tile is most of its cost
 
 
@@ -99,7 +101,10 @@ def choose_layout(
 ) -> Layout:
     """The layout for `replicates` shared evenly between `workers`, who start each tile from the host."""
     if (platform or jax.default_backend()) != "cpu":
-        return _fit(_GPU, needs, replicates, workers, native=False)
+        # The host is asked once a block, but each save runs a whole one, so only light steps get long blocks.
+        block = min(max(_GPU_BLOCK // max(needs.touched, 1), 32), 256)
+        layout = _fit(dataclasses.replace(_GPU, block=block), needs, replicates, workers, native=False)
+        return dataclasses.replace(layout, unrolled=True)
     if steps * needs.touched < _BRIEF:
         return _fit(dataclasses.replace(_CPU, state=_ROOMY.state), needs, replicates, workers, native=True)
     layout = _fit(_CPU, needs, replicates, workers, native=True)
@@ -126,13 +131,13 @@ def natively_if_possible(run: Callable[[Layout], T], layout: Layout) -> T:
 
 def _fit(budget: _Budget, needs: Footprint, replicates: int, workers: int, native: bool) -> Layout:
     widest = min(budget.lanes, budget.state // max(needs.state, 1), budget.touched // max(needs.touched, 1))
-    tiles = workers * math.ceil(replicates / (workers * _power_of_two_below(widest)))
+    tiles = workers * math.ceil(replicates / (workers * power_of_two_below(widest)))
     lanes = math.ceil(replicates / tiles)
     if lanes > 16:
         lanes = 8 * math.ceil(lanes / 8)  # whole vector registers
-    block = _power_of_two_below(min(budget.block, budget.noise // max(lanes * needs.noise, 1)))
+    block = power_of_two_below(min(budget.block, budget.noise // max(lanes * needs.noise, 1)))
     return Layout(lanes, block, native, sparse=needs.row > 0, step_axis=-(lanes < 16 <= block and needs.noise <= 128))
 
 
-def _power_of_two_below(number: int) -> int:
+def power_of_two_below(number: int) -> int:
     return 1 << (max(number, 1).bit_length() - 1)

@@ -18,10 +18,12 @@ def check_fits(task: Task, needs: Footprint, layout: Layout, saves: int, workers
     """`saves` counts saved steps over all replicates and sweep points."""
     memory = psutil.virtual_memory().total
     tile = layout.lanes * (2 * needs.state + 4 * needs.touched + 2 * layout.block * needs.noise)
-    if workers * tile > memory:
+    card = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", memory)  # a CPU reports none
+    if workers * tile > min(memory, card):
         raise PPJaxError(
             f"one replicate's agents and samples need {_gigabytes(tile)} on each of {workers} workers, but this "
-            f"machine has {_gigabytes(memory)}; use fewer agents, or a smaller batch, learner_steps or agent_rounds"
+            f"{'GPU' if card < memory else 'machine'} has {_gigabytes(min(memory, card))}; "
+            "use fewer agents, or a smaller batch, learner_steps or agent_rounds"
         )
     results = _COPIES * saves * trees.nbytes(saved_shapes(task))
     if results + workers * tile > memory:

@@ -1,17 +1,23 @@
 """The forward loop: blocks of steps between saves, in memory that does not grow with their number."""
 
+import functools
 import operator
 from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
+from ppjax.engine.layout import power_of_two_below
 from ppjax.engine.tile import Noise, Saved, State, Tile
-from ppjax.numerics import rows
+from ppjax.numerics import programs, rows
 from ppjax.numerics.native import natively
+from ppjax.numerics.squeezing import without_unit_axes
 from ppjax.numerics.trees import Array
+
+_MOST_UNROLLED_OPERATIONS = 5000  # each thousand take about half a second to compile
 
 
 def advance(tile: Tile, state: State, done: Array, stops: Array, count: Array) -> tuple[State, Saved]:
@@ -34,12 +40,7 @@ def blank_saves(tile: Tile, state: State, count: int) -> Saved:
 
 def _run_until(tile: Tile, state: State, done: Array, stop: Array) -> State:
     call: Callable[..., Any] = natively if tile.layout.native else operator.call
-
-    def steps(state: State, noise: Noise, origin: Array, begin: Array, end: Array) -> State:
-        def step(offset: Array, state: State) -> State:
-            return tile.step(state, rows.row(noise, offset, tile.layout.step_axis), origin + 1 + offset)
-
-        return lax.fori_loop(begin, end, step, state)
+    steps = functools.partial(_unrolled_steps if tile.layout.unrolled else _looped_steps, tile)
 
     def one_block(carry: tuple[State, Array]) -> tuple[State, Array]:
         state, done = carry
@@ -51,3 +52,25 @@ def _run_until(tile: Tile, state: State, done: Array, stop: Array) -> State:
         return call(steps, state, noise, origin, jnp.uint32(done - origin), jnp.uint32(end - origin)), end
 
     return lax.while_loop(lambda carry: carry[1] < stop, one_block, (state, done))[0]
+
+
+def _looped_steps(tile: Tile, state: State, noise: Noise, origin: Array, begin: Array, end: Array) -> State:
+    def step(offset: Array, state: State) -> State:
+        return tile.step(state, rows.row(noise, offset, tile.layout.step_axis), origin + 1 + offset)
+
+    return lax.fori_loop(begin, end, step, state)
+
+
+def _unrolled_steps(tile: Tile, state: State, noise: Noise, origin: Array, begin: Array, end: Array) -> State:
+    """Every step of the block, with those out of range void. A GPU asks the host before each turn of an open loop."""
+
+    @jax.jit  # for its cache of traces
+    def step(offset: Array, state: State) -> State:
+        own, live = rows.row(noise, offset, tile.layout.step_axis), (begin <= offset) & (offset < end)
+        return without_unit_axes(tile.step, state, own, origin + 1 + offset, live)
+
+    operations = [it.primitive.name for it in programs.equations(jax.make_jaxpr(step)(begin, state).jaxpr)]
+    if "while" in operations:  # such as a solver's: the host is asked anyway, and a void step is dear
+        return _looped_steps(tile, state, noise, origin, begin, end)
+    at_once = power_of_two_below(min(tile.layout.block, _MOST_UNROLLED_OPERATIONS // len(operations)))
+    return lax.fori_loop(np.uint32(0), np.uint32(tile.layout.block), step, state, unroll=at_once)

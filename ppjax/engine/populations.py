@@ -1,7 +1,6 @@
 """The two layouts of a population: for a few active agents, and for many."""
 
 import abc
-import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -94,7 +93,10 @@ class FewActive(_Members):
     def move(self, state: CrowdState, theta: PyTree, noise: PyTree, context: Context, keep: Keep) -> CrowdState:
         chosen, noise = noise
         if self.layout.native and self.layout.lanes == 1 and state.statistic is None:
-            one = functools.partial(self.step_one(context), theta=rows.row(theta, 0), statistic=None)
+
+            def one(traits: list[Array], old: PyTree, draw: PyTree) -> PyTree:
+                return keep(self.step_one(context)(traits, old, draw, rows.row(theta, 0), None), old)
+
             if (agents := self._move_in_place(state.agents, one, chosen, noise)) is not None:
                 return CrowdState(agents)
         traits, old = self.traits_at(chosen), self.states_at(state.agents, chosen)

@@ -97,10 +97,10 @@ class Tile:
         rounds: int | Array = self.learner.agent_rounds
         if self.learner.learner_steps > 1:
             due = (k - 1) % self.learner.learner_steps == 0
-            if live is None:
-                rounds = due * rounds  # unlike a branch, an empty loop copies no state
-            else:
+            if live is not None and (rounds == 1 or self.layout.reversible):
                 live &= due
+            else:
+                rounds = due * rounds  # unlike a branch, an empty loop copies no state
 
         def one_round(number: Array, crowd: CrowdState) -> CrowdState:
             context = Context(k, (k - 1) // self.learner.learner_steps * self.learner.agent_rounds + number + 1)

@@ -34,7 +34,7 @@ def subset(states: Array, size: int, count: int, axis: int, in_turn: bool) -> Ar
         repeats = (picks == lax.dynamic_index_in_dim(picks, slot, axis)) & (slots > slot)
         return jnp.where(repeats, ceilings, picks)
 
-    return lax.fori_loop(np.uint32(0), np.uint32(count - 1), settle, draws)
+    return lax.fori_loop(np.uint32(0), np.uint32(count - 1), settle, draws, unroll=1 if in_turn else rows.UNROLLED)
 
 
 def scratch_bytes(size: int, count: int, in_turn: bool) -> int:

@@ -63,7 +63,7 @@ class Job:
         began = time.perf_counter()
         saved = self._call(stops, int(np.searchsorted(stops, pause)) + 1)
         if reached:
-            self.pieces.append([leaf[:reached].copy() for leaf in saved])
+            self.pieces.append([np.asarray(leaf)[:reached].copy() for leaf in saved])
         steps, self.done, self.written = pause - self.done, pause, self.written + reached
         self.pace.learn(steps, time.perf_counter() - began)
         return steps
@@ -83,11 +83,11 @@ class Job:
             for number, tile in enumerate(self.tiles)
         ]
 
-    def _call(self, stops: np.ndarray, count: int) -> list[np.ndarray]:
+    def _call(self, stops: np.ndarray, count: int) -> list[jax.Array]:
         where = self.task, self.layout, self.mesh, self.firsts
         state = self._first_state() if self.state is None else self.state
         self.state, saved = kernels.advance(*where, state, self.done, stops, count)
-        return [np.asarray(leaf) for leaf in jax.tree.leaves(saved)]
+        return jax.block_until_ready(jax.tree.leaves(saved))
 
     def _first_state(self) -> State:
         state = kernels.start(self.task, self.layout, self.mesh, self.firsts, self.done)

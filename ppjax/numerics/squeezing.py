@@ -1,0 +1,30 @@
+"""Do a function's arithmetic with every axis of length 1 left out.
+
+A batch of one leaves reshapes between [n] and [1, n] all through a step. They cost nothing to run,
+but XLA's GPU compiler counts each as duplicated code, and so ends a kernel after about two steps.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.extend.core import JaxprEqn
+
+from ppjax.numerics import programs
+from ppjax.numerics.lanes import ELEMENTWISE
+from ppjax.numerics.trees import PyTree
+
+
+def without_unit_axes(function: Callable[..., PyTree], *args: PyTree) -> PyTree:
+    """`function(*args)`. XLA cancels the reshape after one operation against that before the next."""
+    program, shapes = jax.make_jaxpr(function, return_shape=True)(*args)
+    return jax.tree.unflatten(jax.tree.structure(shapes), programs.interpret(program, jax.tree.leaves(args), _apply))
+
+
+def _apply(equation: JaxprEqn, inputs: list[Any], evaluate: Callable[..., list[Any]]) -> list[Any]:
+    avals: list[Any] = [atom.aval for atom in (*equation.invars, *equation.outvars)]
+    if equation.primitive.name not in ELEMENTWISE or 1 not in (shape := avals[-1].shape):
+        return evaluate(*inputs)
+    full = (jnp.broadcast_to(jnp.asarray(x, aval.dtype), shape) for x, aval in zip(inputs, avals, strict=False))
+    return [equation.primitive.bind(*map(jnp.squeeze, full), **equation.params).reshape(shape)]
