@@ -8,9 +8,8 @@ import jax.numpy as jnp
 from jax import lax
 
 from ppjax.numerics import trees
+from ppjax.numerics.implicit import Function, as_root_of, undifferentiated
 from ppjax.numerics.trees import Array, PyTree
-
-Function = Callable[[Array], Array]
 
 _TOLERANCE = 1e-13  # on the step, relative to 1 + ‖x‖∞
 _MOST_ITERATIONS = 1000
@@ -41,7 +40,7 @@ def maximize(objective: Function, start: Array, project: Function | None = None)
             return lax.custom_linear_solve(lambda x: -linear(x), -rhs, _conjugate_gradient, symmetric=True)
         return jnp.linalg.solve(jax.jacfwd(linear)(jnp.zeros_like(rhs)), rhs)
 
-    return lax.custom_root(optimality, start, lambda _, x: _climb(objective, onto(x), onto), solve_linear)
+    return as_root_of(optimality, undifferentiated(lambda: _climb(objective, onto(start), onto)), solve_linear)
 
 
 def minimize_tree(

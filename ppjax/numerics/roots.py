@@ -1,16 +1,14 @@
 """Roots of a vector function, with a status and implicit derivatives."""
 
 import enum
-from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
+from ppjax.numerics.implicit import Function, as_root_of, undifferentiated
 from ppjax.numerics.trees import Array
-
-Function = Callable[[Array], Array]
 
 _TOLERANCE = 1e-11  # on the Newton step, relative to 1 + ‖x‖∞; the step is then taken, too
 _MOST_ITERATIONS = 150
@@ -36,16 +34,11 @@ class Root(NamedTuple):
 def find_root(function: Function, guess: Array) -> Root:
     """Newton's method, with steps halved until the residual falls. It prefers a root that attracts."""
 
-    def solve(function: Function, guess: Array) -> tuple[Array, tuple[Array, Array, Array]]:
-        root = _find(function, guess)
-        # custom_root can only carry floats beside the solution.
-        return root.x, (root.residual, root.code.astype(float), root.jacobian)
-
     def solve_linear(linear: Function, rhs: Array) -> Array:
         return jnp.linalg.solve(_columns(linear, len(rhs)), rhs)
 
-    x, (residual, code, slope) = lax.custom_root(function, guess, solve, solve_linear, has_aux=True)
-    return Root(x, residual, lax.stop_gradient(code).astype(int), slope)
+    root = undifferentiated(lambda: _find(function, guess))
+    return root._replace(x=as_root_of(function, root.x, solve_linear))
 
 
 def _columns(linear: Function, size: int) -> Array:
