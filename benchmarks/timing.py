@@ -2,7 +2,7 @@
 
 import statistics
 import threading
-import time
+import timeit
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -13,9 +13,8 @@ _MOST_STANDARD_ERRORS = 5
 
 
 def seconds(call: Callable[[], Any]) -> float:
-    began = time.perf_counter()
-    call()
-    return time.perf_counter() - began
+    """With garbage collection off, or a rival would pay for a sweep over JAX's objects."""
+    return timeit.timeit(call, number=1)
 
 
 def with_peak_memory(call: Callable[[], Any]) -> tuple[float, float]:
@@ -35,8 +34,12 @@ def with_peak_memory(call: Callable[[], Any]) -> tuple[float, float]:
 
 def steps_for(call: Callable[[int], Any], duration: float) -> int:
     """How many steps take about `duration` seconds, beyond the cost of taking one."""
-    fixed, steps = min(seconds(lambda: call(1)) for _ in range(2)), 4
-    while (extra := seconds(lambda: call(steps)) - fixed) < max(duration / 5, fixed / 3):  # noqa: B023
+
+    def least(steps: int) -> float:
+        return min(seconds(lambda: call(steps)) for _ in range(2))
+
+    fixed, steps = least(1), 4
+    while (extra := least(steps) - fixed) < max(duration / 8, fixed / 3):
         steps *= 4
     return max(round(steps * max(duration, min(8 * fixed, 10 * duration)) / extra), 1)
 
