@@ -7,6 +7,7 @@ import pytest
 from hypothesis import settings
 
 from ppjax.front.cli import main
+from ppjax.runner.job import Job
 
 # Test workers, and the commands that they start, may share one GPU.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
@@ -44,3 +45,17 @@ def cli(monkeypatch, capsys, tmp_path):
         return capsys.readouterr().out
 
     return call
+
+
+@pytest.fixture
+def work(monkeypatch):
+    """The replicate-steps that each compiled call took."""
+    done, advance = [], Job.advance
+
+    def counted(job):
+        steps = advance(job)
+        done.append(steps * job.layout.replicates)
+        return steps
+
+    monkeypatch.setattr(Job, "advance", counted)
+    return done

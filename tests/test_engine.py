@@ -12,7 +12,31 @@ from ppjax.engine import layout as layouts
 from ppjax.engine.preparation import unsolved_task
 from ppjax.engine.simulate import _compiled_forward
 from ppjax.front.contract import compilations
-from tests.helpers import population, thetas
+from tests.helpers import clusters, population, thetas
+
+
+class Coupled(pp.Population):
+    """Each entry of the new state reads other entries of the old one, so a careless update in place would show."""
+
+    start: pp.PerAgent
+
+    def init(self, key, theta):
+        return self.start, -self.start
+
+    def draw(self, key):
+        return jax.random.uniform(key, self.start.shape)
+
+    def step(self, state, theta, noise, context):
+        a, b = state
+        return (a[::-1] + b.mean() + noise) / 3, (b + jnp.roll(a, 1) + theta) / 4
+
+    def sample(self, state):
+        return state[0] + state[1]
+
+
+def coupled():
+    agents = Coupled(pp.PerAgent(clusters(20, 9)[0]), active=3)
+    return pp.Experiment(pp.Problem(pp.SquaredLoss(), agents, np.zeros(9), target=None), pp.SA(0.1))
 
 
 def forward(experiment, layout, replicates, stops=(7, 100)):
@@ -27,14 +51,16 @@ def forward(experiment, layout, replicates, stops=(7, 100)):
         population(pp.LogisticUtility(2.0), active=4, learner=pp.SA(0.1, batch=2, agent_rounds=2, learner_steps=3)),
         population(active=11, m=100, strategic=[1, 2]),
         population(m=300, active=100),
+        population(pp.LogisticUtility(0.5), 0.2, d=11, active=5),
+        coupled(),
     ],
-    ids=["chain", "few active", "cheap moves", "many active"],
+    ids=["chain", "few active", "cheap moves", "many active", "long rows", "coupled"],
 )
 def test_no_layout_changes_the_draws_and_that_includes_the_gpus(experiment, x64):
     needs = layouts.footprint(experiment)
     for_gpu = layouts.choose_layout(needs, 40, platform="gpu")
-    assert (for_gpu.lanes, for_gpu.native) == (40, False)
-    narrow = dataclasses.replace(for_gpu, lanes=3, block=16, native=True, step_axis=-1)
+    assert (for_gpu.lanes, for_gpu.native, for_gpu.unrolled) == (40, False, True)
+    narrow = dataclasses.replace(for_gpu, lanes=3, block=16, native=True, step_axis=-1, unrolled=False)
     expected = thetas(experiment, 3, steps=100, replicates=40, save_at=[7])
     for layout in for_gpu, narrow, dataclasses.replace(narrow, lanes=1):
         np.testing.assert_allclose(forward(experiment, layout, 40), expected, rtol=1e-6 if layout.step_axis else 1e-9)

@@ -9,7 +9,7 @@ import pytest
 import ppjax as pp
 from tests.helpers import ppjax
 
-pytestmark = pytest.mark.skipif("jax.default_backend() == 'cpu'", reason="needs a GPU")
+pytestmark = pytest.mark.skipif(jax.default_backend() == "cpu", reason="needs a GPU")
 
 
 @pytest.mark.parametrize(("preset", "rtol"), [("svm", 1e-8), ("gaussian", 1e-3)])  # normal draws are float32

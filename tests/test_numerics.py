@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from scipy import optimize, special
 
 from ppjax.numerics import columns
+from ppjax.numerics.ballast import with_ballast
 from ppjax.numerics.lanes import map_lanes
 from ppjax.numerics.logistic import sigmoid
 from ppjax.numerics.maximize import maximize
@@ -53,6 +54,15 @@ def test_rewrites_leave_look_alikes_alone():
     a, b = np.random.default_rng(0).normal(size=(2, 4))
     for got, expected in zip(simplified(function)(a, b), function(a, b), strict=True):
         np.testing.assert_allclose(got, expected, rtol=1e-13)
+
+
+def test_ballast_changes_no_bit():
+    # Every value of the low byte, which the ballast is made from, and the values that are not numbers.
+    low_bytes = (np.float64(1).view(np.int64) + np.arange(264)).view(np.float64)
+    rows = np.concatenate([low_bytes, [np.nan, np.inf, -np.inf, -0.0] * 66])
+    for width in 8, 11, 33:
+        table = rows.reshape(-1, width)
+        assert np.array(jax.jit(jax.vmap(with_ballast(lambda row: row)))(table)).tobytes() == table.tobytes()
 
 
 def test_a_tiny_shift_survives_a_large_base():

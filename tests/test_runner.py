@@ -2,6 +2,7 @@
 
 import json
 
+import jax
 import numpy as np
 import optax
 import pandas as pd
@@ -11,7 +12,6 @@ import xarray as xr
 import ppjax as pp
 from benchmarks.loops import gaussian_exact
 from ppjax.front.contract import compilations
-from ppjax.runner.job import Job
 from tests.helpers import assert_within_error, clusters
 
 pytestmark = pytest.mark.filterwarnings("error::ppjax.PPJaxWarning")
@@ -19,20 +19,6 @@ pytestmark = pytest.mark.filterwarnings("error::ppjax.PPJaxWarning")
 
 def run(experiment=pp.presets.gaussian, seed=0, **options):
     return pp.run(experiment, seed, **{"steps": 1000, "replicates": 64, "progress": False, "workers": 2} | options)
-
-
-@pytest.fixture
-def work(monkeypatch):
-    """The replicate-steps that each compiled call took."""
-    done, advance = [], Job.advance
-
-    def counted(job):
-        steps = advance(job)
-        done.append(steps * job.layout.lanes)
-        return steps
-
-    monkeypatch.setattr(Job, "advance", counted)
-    return done
 
 
 def test_a_sweep_compiles_once_shares_draws_and_pairs_its_differences():
@@ -97,6 +83,17 @@ def test_a_finished_run_is_extended_without_redoing_it(tmp_path, work):
     assert sum(work) == 128 * 1000
     assert np.array_equal(longer.values["mse"], run(experiment).values["mse"])
     np.testing.assert_allclose(wider.values["mse"], run(experiment, replicates=128).values["mse"], rtol=1e-9)
+
+
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="a GPU runs these as one tile")
+def test_bundled_tiles_take_fewer_calls_and_extend_like_any_other(tmp_path, work):
+    experiment = pp.presets.svm(m=30, d=12)
+    run(experiment, steps=10_000, replicates=99, out=tmp_path)
+    assert len(work) < 99
+    result = run(experiment, steps=20_000, replicates=130, out=tmp_path)
+    assert sum(work) < 145 * 20_000  # the last bundle has spare replicates; starting again would take 180
+    expected = pp.simulate(experiment, 0, steps=20_000, replicates=130)
+    np.testing.assert_allclose(result.values["mse"], expected.values["mse"], rtol=1e-9)
 
 
 @pytest.mark.parametrize(

@@ -20,13 +20,23 @@ T = TypeVar("T")
 class Layout:
     """A way to run an experiment. No choice here changes the draws."""
 
-    lanes: int  # replicates in a tile
+    lanes: int  # replicates side by side in a tile
     block: int  # steps whose noise is drawn together
     native: bool  # whether to compile a block's steps into one CPU function
     sparse: bool = False  # whether a round picks out the active agents, or sweeps over all
     step_axis: int = 0  # of a block of noise, which is drawn in vectors along its last axis
     reversible: bool = False  # whether it is to be differentiated
     unrolled: bool = False  # whether to spell out a block's steps, so that a GPU needs no word from the host
+    passes: int = 1  # tiles that the runner starts together, and runs one after another
+
+    @property
+    def replicates(self) -> int:
+        return self.lanes * self.passes
+
+    @property
+    def alone(self) -> bool:
+        """One replicate in native code, which has only its rows to vectorise along."""
+        return self.native and self.lanes == 1
 
     @property
     def narrow(self) -> bool:
@@ -61,6 +71,8 @@ _GPU = _Budget(state=2 << 30, touched=128 << 20, noise=256 << 20, lanes=1 << 20,
 
 _WIDEST_VECTORISED_ROW = 7 * 8  # bytes; the CPU compiler shuffles no longer rows into vectors
 _SMALL = 64 << 10  # bytes of state that stay near the core, where even a narrow tile hides latency
+_BUNDLE = 8 << 20  # bytes of state in the tiles that start together
+_BUNDLES_EACH = 5  # at least, so that a slow worker holds up little
 _GPU_BLOCK = 16 << 10  # bytes that one replicate touches in a block
 _BRIEF = 4 << 20  # bytes touched in a replicate's whole run; under this, starting a tile is most of its cost
 
@@ -111,6 +123,14 @@ def choose_layout(
     if needs.row > _WIDEST_VECTORISED_ROW or (needs.row and layout.narrow and layout.lanes * needs.state > _SMALL):
         return _fit(_CPU, needs, 1, 1, native=True)  # lanes that fill no vectors only crowd the cache
     return layout
+
+
+def in_passes(layout: Layout, needs: Footprint, replicates: int, workers: int) -> Layout:
+    """Bundle small tiles, since the host takes as long to start one as a core does to take thousands of steps."""
+    each = math.ceil(replicates / (workers * layout.lanes))
+    most = min(each // _BUNDLES_EACH, _BUNDLE // max(layout.lanes * needs.state, 1), _CPU.lanes // layout.lanes)
+    nearly_even = (passes for passes in range(most, 1, -1) if -each % passes <= each / 50)
+    return dataclasses.replace(layout, passes=next(nearly_even, 1))
 
 
 def choose_reversible_layout(needs: Footprint, replicates: int) -> Layout:

@@ -17,7 +17,7 @@ _COPIES = 3  # of the saved values, while their statistics are taken
 def check_fits(task: Task, needs: Footprint, layout: Layout, saves: int, workers: int = 1) -> None:
     """`saves` counts saved steps over all replicates and sweep points."""
     memory = psutil.virtual_memory().total
-    tile = layout.lanes * (2 * needs.state + 4 * needs.touched + 2 * layout.block * needs.noise)
+    tile = layout.lanes * (2 * layout.passes * needs.state + 4 * needs.touched + 2 * layout.block * needs.noise)
     card = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", memory)  # a CPU reports none
     if workers * tile > min(memory, card):
         raise PPJaxError(

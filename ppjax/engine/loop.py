@@ -38,6 +38,11 @@ def blank_saves(tile: Tile, state: State, count: int) -> Saved:
     return jax.tree.map(lambda leaf: jnp.zeros((count, *leaf.shape), leaf.dtype), one)
 
 
+def join_saves(tiles: Saved) -> Saved:
+    """From [tile, stop, lane, …] to [stop, replicate, …]."""
+    return jax.tree.map(lambda leaf: lax.collapse(leaf.swapaxes(0, 1), 1, 3), tiles)
+
+
 def _run_until(tile: Tile, state: State, done: Array, stop: Array) -> State:
     call: Callable[..., Any] = natively if tile.layout.native else operator.call
     steps = functools.partial(_unrolled_steps if tile.layout.unrolled else _looped_steps, tile)

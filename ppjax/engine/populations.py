@@ -14,6 +14,7 @@ from ppjax.engine.streams import Purpose, Streams
 from ppjax.model.agents import Context, Population
 from ppjax.model.learner import Learner
 from ppjax.numerics import dataflow, random, rows, trees
+from ppjax.numerics.ballast import with_ballast
 from ppjax.numerics.lanes import map_lanes
 from ppjax.numerics.subsets import subset
 from ppjax.numerics.trees import Array, PyTree
@@ -53,7 +54,7 @@ class _Members(Crowd):
         def step(agent: Population, state: PyTree, noise: PyTree, theta: PyTree, statistic: PyTree) -> PyTree:
             return checked_step(agent, state, theta, noise, context._replace(statistic=statistic))
 
-        return self.as_agent(step)
+        return self.as_agent(with_ballast(step) if self.layout.alone and self.layout.sparse else step)
 
     def choose(self, streams: Streams) -> Array:
         """The active agents, as [step, round, slot, replicate]."""
@@ -92,7 +93,7 @@ class FewActive(_Members):
 
     def move(self, state: CrowdState, theta: PyTree, noise: PyTree, context: Context, keep: Keep) -> CrowdState:
         chosen, noise = noise
-        if self.layout.native and self.layout.lanes == 1 and state.statistic is None:
+        if self.layout.alone and state.statistic is None:
 
             def one(traits: list[Array], old: PyTree, draw: PyTree) -> PyTree:
                 return keep(self.step_one(context)(traits, old, draw, rows.row(theta, 0), None), old)
@@ -122,7 +123,7 @@ class FewActive(_Members):
 
         def move_one(slot: Array, agents: PyTree) -> PyTree:
             index, draw = rows.cell((chosen, noise), slot, 0)
-            return rows.with_row(agents, index, step(rows.row(self.traits, index), rows.row(agents, index), draw))
+            return rows.update(agents, index, lambda old: step(rows.row(self.traits, index), old, draw))
 
         return jax.lax.fori_loop(0, len(chosen), move_one, agents, unroll=min(len(chosen), rows.UNROLLED))
 

@@ -21,7 +21,7 @@ from ppjax.engine.layout import (
     natively_if_possible,
 )
 from ppjax.engine.limits import MOST_REPLICATES, check_fits
-from ppjax.engine.loop import advance
+from ppjax.engine.loop import advance, join_saves
 from ppjax.engine.metrics import Metrics
 from ppjax.engine.preparation import prepare, unsolved_task
 from ppjax.engine.result import Result
@@ -91,7 +91,7 @@ def _over_tiles(run: Callable[[Tile, State], Saved], task: Task, layout: Layout,
         return run(tile, tile.init(jnp.int64(start)))
 
     tiles = jax.lax.map(one_tile, layout.lanes * jnp.arange(math.ceil(replicates / layout.lanes)))
-    return jax.tree.map(lambda leaf: jax.lax.collapse(leaf.swapaxes(0, 1), 1, 3)[:, :replicates], tiles)
+    return jax.tree.map(lambda leaf: leaf[:, :replicates], join_saves(tiles))
 
 
 def _forward(task: Task, layout: Layout, replicates: int, start: Any, stops: Any, count: Any) -> Saved:

@@ -14,6 +14,7 @@ from ppjax.engine.streams import Purpose, Streams, draw_each, replicate_states
 from ppjax.model.agents import Chain, Context
 from ppjax.model.learner import Experiment
 from ppjax.numerics import dataflow, rows, trees
+from ppjax.numerics.ballast import with_ballast
 from ppjax.numerics.trees import Array, PyTree
 
 
@@ -79,8 +80,12 @@ class Tile:
         theta = jax.vmap(lambda own, draw: learner.deploy(problem, own, draw, k))(state.learner, noise.learner)
         crowd = self._move_agents(state.crowd, theta, noise.rounds, k, live)
         samples = self.crowd.sample(crowd, noise.samples, k)
-        update = jax.vmap(lambda own, data, draw: learner.step(problem, own, data, draw, k), (0, 1, 0))
-        new = State(_keep_if(live)(update(state.learner, samples, noise.learner), state.learner), crowd)
+
+        def update(own: PyTree, data: PyTree, draw: PyTree) -> PyTree:
+            return learner.step(problem, own, data, draw, k)
+
+        update_each = jax.vmap(with_ballast(update) if self.layout.alone else update, (0, 1, 0))
+        new = State(_keep_if(live)(update_each(state.learner, samples, noise.learner), state.learner), crowd)
         if not self.running:
             return new
 

@@ -22,7 +22,8 @@ from ppjax.numerics.trees import Array, PyTree
 ELEMENTWISE = frozenset(
     """abs add add_any and ceil clamp convert_element_type copy cos div eq erf exp exp2 expm1 floor ge gt
     integer_pow is_finite le log log1p logistic lt max min mul ne neg not or pow rem round rsqrt
-    select_n shift_left shift_right_logical sign sin sqrt square stop_gradient sub tanh xor""".split()
+    select_n shift_left shift_right_arithmetic shift_right_logical sign sin sqrt square
+    stop_gradient sub tanh xor""".split()
 )
 _LONGEST_UNROLLED_SUM = 128
 

@@ -18,6 +18,12 @@ def equations(jaxpr: Any) -> Iterator[JaxprEqn]:
             yield from equations(inner)
 
 
+def rewritten(function: Callable[..., Any], rule: Rule, *args: Any) -> Any:
+    """`function(*args)`, with `rule` evaluating each of its equations."""
+    program, shapes = jax.make_jaxpr(function, return_shape=True)(*args)
+    return jax.tree.unflatten(jax.tree.structure(shapes), interpret(program, jax.tree.leaves(args), rule))
+
+
 def interpret(program: Any, args: Sequence[Any], rule: Rule) -> list[Any]:
     """Run a closed jaxpr, looking through inner `jit`s, with `rule` evaluating each equation."""
     jaxpr = program.jaxpr

@@ -1,5 +1,7 @@
 """Reading and writing rows at indices known to be in range, with no code spent on checking."""
 
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -28,6 +30,17 @@ def cell(tree: PyTree, i: Array | int, j: Array | int) -> PyTree:
 
 def with_row(tree: PyTree, index: Array, new: PyTree) -> PyTree:
     return jax.tree.map(lambda leaf, row: lax.dynamic_update_index_in_dim(leaf, row, index, 0), tree, new)
+
+
+def update(tree: PyTree, index: Array, change: Callable[[PyTree], PyTree]) -> PyTree:
+    """`tree` with `change` applied to row `index`, in a form that XLA can do without copying the row.
+
+    That needs the row to keep its leading axis, and both ends to share one index. A remainder counts
+    as too dear to repeat, so it is shared.
+    """
+    at = lax.rem(index, np.uint32(max(map(len, jax.tree.leaves(tree)), default=1)))
+    new = jax.vmap(change, axis_size=1)(jax.tree.map(lambda leaf: lax.dynamic_slice_in_dim(leaf, at, 1), tree))
+    return jax.tree.map(lambda leaf, row: lax.dynamic_update_slice_in_dim(leaf, row, at, 0), tree, new)
 
 
 def take(table: Array, indices: Array) -> Array:

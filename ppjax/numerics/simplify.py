@@ -10,7 +10,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import JaxprEqn
@@ -24,13 +23,7 @@ _LARGEST_PRODUCT = 1024
 
 def simplified(function: Callable[..., PyTree]) -> Callable[..., PyTree]:
     """`function` with the rewrites applied. Differentiate the result, not the original."""
-
-    def rewritten(*args: PyTree) -> PyTree:
-        program, shapes = jax.make_jaxpr(function, return_shape=True)(*args)
-        outputs = programs.interpret(program, jax.tree.leaves(args), _Rewriter())
-        return jax.tree.unflatten(jax.tree.structure(shapes), outputs)
-
-    return rewritten
+    return lambda *args: programs.rewritten(function, _Rewriter(), *args)
 
 
 class _Rewriter:

@@ -7,7 +7,6 @@ but XLA's GPU compiler counts each as duplicated code, and so ends a kernel afte
 from collections.abc import Callable
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 from jax.extend.core import JaxprEqn
 
@@ -18,8 +17,7 @@ from ppjax.numerics.trees import PyTree
 
 def without_unit_axes(function: Callable[..., PyTree], *args: PyTree) -> PyTree:
     """`function(*args)`. XLA cancels the reshape after one operation against that before the next."""
-    program, shapes = jax.make_jaxpr(function, return_shape=True)(*args)
-    return jax.tree.unflatten(jax.tree.structure(shapes), programs.interpret(program, jax.tree.leaves(args), _apply))
+    return programs.rewritten(function, _apply, *args)
 
 
 def _apply(equation: JaxprEqn, inputs: list[Any], evaluate: Callable[..., list[Any]]) -> list[Any]:

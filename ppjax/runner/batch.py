@@ -13,7 +13,7 @@ from tqdm import tqdm
 
 from ppjax.engine.costs import costs, steps_within
 from ppjax.engine.explanation import explain
-from ppjax.engine.layout import Layout, choose_layout, footprint, natively_if_possible
+from ppjax.engine.layout import Layout, choose_layout, footprint, in_passes, natively_if_possible
 from ppjax.engine.limits import check_fits, saved_shapes
 from ppjax.engine.preparation import Prepared, prepare, unsolved_task
 from ppjax.engine.result import Result
@@ -65,7 +65,7 @@ class Batch:
         with tqdm(total=total, disable=quiet, mininterval=0.2 if sys.stderr.isatty() else 10, **options) as bar:
 
             def report(job: Job, steps: int) -> None:
-                bar.update(steps * sum(min(job.layout.lanes, self.replicates - tile.first) for tile in job.tiles))
+                bar.update(steps * sum(min(job.layout.replicates, self.replicates - tile.first) for tile in job.tiles))
 
             jobs = (job for number in range(len(self.grid.points)) for job in self._plan(number, bar))
             run_jobs(jobs, self.workers, self.ledger, report)
@@ -100,6 +100,7 @@ class Batch:
         # Many points keep the workers busy by themselves, and wider tiles are faster.
         sharers = self.all_workers if count < 8 * self.all_workers else self.most_devices
         layout = choose_layout(needs, self.replicates, sharers, steps=int(stops[-1]) - request.start)
+        layout = in_passes(layout, needs, self.replicates, sharers)
         check_fits(task, needs, layout, count * len(request.stops) * request.replicates, self.workers)
 
         with ThreadPoolExecutor(1) as helper:  # the solver and the loop compile side by side
@@ -129,7 +130,7 @@ class Batch:
             point.owners[tile.first] = 0 if finished else next(self.turns)
             if not finished and point.owners[tile.first] == hosts.rank():
                 mine.append(tile)
-        width = {tile.first: min(tile.layout.lanes, self.replicates - tile.first) for tile in tiles}
+        width = {tile.first: min(tile.layout.replicates, self.replicates - tile.first) for tile in tiles}
         remaining = sum(width[tile.first] * (int(stops[-1]) - tile.done) for tile in mine)
         bar.total -= self.replicates * (int(stops[-1]) - request.start) - remaining
         if number == 0 and any(tile.state is not None for tile in mine):

@@ -23,7 +23,7 @@ from ppjax.errors import PPJaxError, PPJaxWarning
 from ppjax.runner.atomic import replacing
 from ppjax.runner.progress import Record
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 _MOST_PENDING_BYTES = 64 << 20
 _WRITING_SHARE = 0.01  # of the run time
@@ -82,7 +82,7 @@ class Checkpoints(Ledger):
                 continue
             for record in records:
                 known = self.points[record.point].get(record.first)
-                if known is None or (record.done, record.layout.lanes) > (known.done, known.layout.lanes):
+                if known is None or (record.done, record.layout.replicates) > (known.done, known.layout.replicates):
                     self.points[record.point][record.first] = record
                     self.homes[record.point, record.first] = path
         self.live.update(self.homes.values())

@@ -39,7 +39,7 @@ class Job:
         self.layout, self.done, self.written = tiles[0].layout, tiles[0].done, len(tiles[0].steps)
         self.padded = tiles + tiles[-1:] * (mesh.size - len(tiles))
         self.firsts = np.array([tile.first for tile in self.padded])
-        self.slots = 64 if self.layout.lanes <= 4096 else 8  # saves in one call
+        self.slots = 64 if self.layout.replicates <= 4096 else 8  # saves in one call
         earlier = [np.concatenate(leaves, 1) for leaves in zip(*(tile.saved for tile in self.padded), strict=True)]
         self.pieces = [earlier] if earlier else []
         self.state: State | None = None

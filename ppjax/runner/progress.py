@@ -41,10 +41,10 @@ def cover(
     for first in [*sorted(first for first in usable if first < replicates), replicates]:
         while covered < first:
             tiles.append(Record(point, covered, layout, start))
-            covered += layout.lanes
-        if first < replicates and first + usable[first].layout.lanes > covered:
+            covered += layout.replicates
+        if first < replicates and first + usable[first].layout.replicates > covered:
             tiles.append(usable[first].restricted(stops))
-            covered = first + usable[first].layout.lanes
+            covered = first + usable[first].layout.replicates
     return tiles
 
 

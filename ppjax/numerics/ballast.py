@@ -1,0 +1,41 @@
+"""Get vector code for the short rows of one replicate.
+
+LLVM spells out a short loop before it tries to vectorise it, and XLA turns off the pass that would
+pack the pieces again. So such a loop is given ballast: sums that make it look too long to spell
+out, and that LLVM finds to be idle, and drops, just as it vectorises. No value changes.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.extend.core import JaxprEqn
+
+from ppjax.numerics import programs
+from ppjax.numerics.trees import Array, PyTree
+
+_MOST_SPELT_OUT = 320  # instructions, at LLVM's highest level
+_ROWS = range(8, 64)  # shorter rows fill no vector, and longer ones need no help
+
+
+def with_ballast(function: Callable[..., PyTree]) -> Callable[..., PyTree]:
+    """`function`, with ballast on the rows that it sums and on those that it returns."""
+
+    return lambda *args: jax.tree.map(_weigh, programs.rewritten(function, _weigh_sums, *args))
+
+
+def _weigh_sums(equation: JaxprEqn, inputs: list[Any], evaluate: Callable[..., list[Any]]) -> list[Any]:
+    return evaluate(*map(_weigh, inputs)) if equation.primitive.name == "reduce_sum" else evaluate(*inputs)
+
+
+def _weigh(row: Array) -> Array:
+    if jnp.ndim(row) == 0 or row.shape[-1] not in _ROWS or row.dtype != jnp.float64:
+        return row
+    # An even multiple of a whole number is never 1. LLVM sees that only once it turns these floats into integers.
+    whole = lax.bitcast_convert_type(row, jnp.int64).astype(jnp.int8).astype(jnp.float64)
+    total = whole
+    for _ in range(_MOST_SPELT_OUT // row.shape[-1] | 1):
+        total += whole
+    return jnp.where(total == 1, 0, row)

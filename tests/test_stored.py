@@ -1,0 +1,20 @@
+"""Folders that a released ppjax wrote, kept as they were."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import ppjax as pp
+
+
+@pytest.mark.parametrize(("name", "settings"), [("svm", {"m": 12, "d": 9}), ("gaussian", {})])
+def test_format_1_opens_and_goes_on_from_where_it_stopped(name, settings, tmp_path, work):
+    folder = shutil.copytree(Path(__file__).parent / "stored/format-1" / name, tmp_path / name)
+    experiment, options = getattr(pp.presets, name)(**settings), {"replicates": 3, "save_at": [100, 300]}
+    stored = pp.load(folder).values["mse"]
+    longer = pp.run(experiment, steps=1000, out=folder, progress=False, **options)
+    assert 0 < sum(work) <= 4 * 700  # the tiles hold a spare replicate
+    assert np.array_equal(longer.values["mse"][:2], stored)
+    np.testing.assert_allclose(longer.mse, pp.simulate(experiment, 0, steps=1000, **options).mse, rtol=1e-3)
