@@ -5,6 +5,8 @@ pack the pieces again. So such a loop is given ballast: sums that make it look t
 out, and that LLVM finds to be idle, and drops, just as it vectorises. No value changes.
 """
 
+import functools
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -14,9 +16,11 @@ from jax import lax
 from jax.extend.core import JaxprEqn
 
 from ppjax.numerics import programs
+from ppjax.numerics.lanes import fold
 from ppjax.numerics.trees import Array, PyTree
 
 _MOST_SPELT_OUT = 320  # instructions, at LLVM's highest level
+_LONGEST_SUM = 32  # XLA takes a longer one in pieces, each a number at a time
 _ROWS = range(8, 64)  # shorter rows fill no vector, and longer ones need no help
 
 
@@ -27,7 +31,17 @@ def with_ballast(function: Callable[..., PyTree]) -> Callable[..., PyTree]:
 
 
 def _weigh_sums(equation: JaxprEqn, inputs: list[Any], evaluate: Callable[..., list[Any]]) -> list[Any]:
-    return evaluate(*map(_weigh, inputs)) if equation.primitive.name == "reduce_sum" else evaluate(*inputs)
+    if equation.primitive.name == "reduce_sum":
+        (terms,), axes = inputs, equation.params["axes"]
+        if (
+            (last := jnp.ndim(terms) - 1) in axes
+            and terms.dtype == jnp.float64
+            and 0 < terms.shape[-1] <= _LONGEST_SUM**2
+        ):
+            return [
+                functools.reduce(operator.add, (_weigh(part).sum(axes) for part in fold(terms, _LONGEST_SUM, last)))
+            ]
+    return evaluate(*inputs)
 
 
 def _weigh(row: Array) -> Array:

@@ -25,7 +25,8 @@ ELEMENTWISE = frozenset(
     select_n shift_left shift_right_arithmetic shift_right_logical sign sin sqrt square
     stop_gradient sub tanh xor""".split()
 )
-_LONGEST_UNROLLED_SUM = 128
+_LONGEST_UNROLLED_SUM = 224
+_STORED_SLICES = 16
 
 
 def map_lanes(function: Callable[..., PyTree], axes: int, *args: PyTree) -> PyTree:
@@ -83,6 +84,15 @@ def _sum(value: Array, axes: tuple[int, ...]) -> Array:
     if not 0 < math.prod(value.shape[axis] for axis in axes) <= _LONGEST_UNROLLED_SUM:
         return value.sum(axes, dtype=value.dtype)
     for axis in sorted(axes, reverse=True):
-        terms = (lax.index_in_dim(value, i, axis, keepdims=False) for i in range(value.shape[axis]))
+        # XLA stores what it sums in this many slices or more, so no more are left to it.
+        parts = fold(value, _STORED_SLICES, axis)
+        terms = (lax.index_in_dim(part, i, axis, keepdims=False) for part in parts for i in range(part.shape[axis]))
         value = functools.reduce(operator.add, terms)
     return value
+
+
+def fold(value: Array, width: int, axis: int) -> list[Array]:
+    """One or two arrays, at most `width` long on `axis`, whose entries along it have the sum that `value`'s have."""
+    length = value.shape[axis]
+    *pieces, rest = (lax.slice_in_dim(value, at, min(at + width, length), axis=axis) for at in range(0, length, width))
+    return [functools.reduce(operator.add, pieces), rest] if pieces else [rest]
