@@ -113,6 +113,8 @@ GRID = [
     *_vary(SMALL[0], "d", 1, 10, 30, 100),
     *_vary(SMALL[1], "d", 100),
     *_vary(ALL_ACTIVE[1], "d", 1, 100),
+    *(case for base in ALL_ACTIVE for case in _vary(base, "strategic", 3, target=3)),
+    *_vary(CREDIT[1], "strategic", 10, target=1),
     *_vary(ALL_ACTIVE[1], "m", 20, active=20),
     *_vary(ALL_ACTIVE[1], "m", 100_000, active=100_000, replicates=20),
     *_vary(ALL_ACTIVE[0], "active", 1, 30, 300, 900),
@@ -126,3 +128,4 @@ GRID = [
 ]
 QUICK = [dataclasses.replace(case, replicates=64) for case in (GAUSS, SMALL[1])]
 GPU = [case for base in (GAUSS, *SMALL) for case in _vary(base, "replicates", 1000, 30_000, 1_000_000)]
+GPU += [case for base in (CREDIT[1], ALL_ACTIVE[1]) for case in _vary(base, "replicates", 1000)]

@@ -90,10 +90,24 @@ def test_map_lanes_is_vmap():
             np.testing.assert_allclose(whole[..., i, j], one, rtol=1e-13)
 
 
-@given(st.sets(st.integers(0, 5), min_size=1).map(sorted))
-def test_widen_undoes_narrow(chosen):
-    x = np.arange(1.0, 7)
-    assert np.array_equal(columns.widen(columns.narrow(x, chosen), chosen, 6), x * np.isin(np.arange(6), chosen))
+@pytest.mark.parametrize("length", [15, 16, 33, 64, 100, 1100])
+def test_folded_sums_leave_out_no_entry(length):
+    x = np.random.default_rng(0).integers(1000, size=(length, 3)).astype(float)
+    assert np.array_equal(map_lanes(jnp.sum, 1, jnp.asarray(x)), x.sum(0))
+    assert with_ballast(jnp.sum)(x.T) == x.sum()
+
+
+@given(st.sets(st.integers(0, 15), min_size=1).map(sorted), st.booleans())
+def test_work_on_some_columns_is_indexing(some, inverted):
+    def function(wide, xp):
+        return xp.where(wide > 3, xp.tanh(wide) * wide.sum(), wide[::-1] + np.arange(16.0)) - wide[:1]
+
+    chosen = [column for column in range(16) if column not in some[1:]] if inverted else some
+    x = np.arange(1.0, 17)
+    wide = x * np.isin(np.arange(16), chosen)
+    assert np.array_equal(columns.widen(columns.narrow(x, chosen), chosen, 16), wide)
+    within = columns.within(lambda wide: function(wide, jnp), jnp.asarray(x[chosen]), chosen, 16)
+    np.testing.assert_allclose(within, function(wide, np)[chosen], rtol=1e-13)
 
 
 @pytest.mark.parametrize(

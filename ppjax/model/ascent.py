@@ -60,8 +60,8 @@ class GradientAscent(Population):
         return jnp.zeros_like(self.narrow(self.features))
 
     def step(self, state: Array, theta: PyTree, noise: None, context: Context) -> Array:
-        gradient = jax.grad(self._utility_of_wide_shift)(self.widen(state), theta)
-        return self.project(state + self.alpha * self.narrow(gradient))
+        gradient = self._within(jax.grad(lambda wide: self._utility_of_wide_shift(wide, theta)), state)
+        return self.project(state + self.alpha * gradient)
 
     def sample(self, state: Array) -> tuple[Array, Array]:
         return self.features + self.widen(state), self.labels
@@ -95,9 +95,9 @@ class GradientAscent(Population):
         return simplified(utility)(wide_shift, self.features)
 
     def project(self, shift: Array) -> Array:
-        if self.constraint is None:
+        if (constraint := self.constraint) is None:
             return shift
-        return self.narrow(self.constraint(self.features + self.widen(shift), self.features) - self.features)
+        return self._within(lambda wide: constraint(self.features + wide, self.features) - self.features, shift)
 
     def best_shift(self, theta: PyTree) -> Array:
         """The shift at which this agent's ascent comes to rest."""
@@ -114,6 +114,10 @@ class GradientAscent(Population):
     def widen(self, shift: Array) -> Array:
         """A shift, with zeros in the other columns."""
         return columns.widen(shift, self.strategic or (), len(self.features))
+
+    def _within(self, function: Callable[[Array], Array], shift: Array) -> Array:
+        """The strategic columns of `function` of a widened shift."""
+        return columns.within(function, shift, self.strategic or (), len(self.features))
 
 
 @compiling.jit(compiling.RUNS_ONCE)

@@ -21,7 +21,7 @@ from ppjax.numerics.trees import Array, PyTree
 
 _MOST_SPELT_OUT = 320  # instructions, at LLVM's highest level
 _LONGEST_SUM = 32  # XLA takes a longer one in pieces, each a number at a time
-_ROWS = range(8, 64)  # shorter rows fill no vector, and longer ones need no help
+_ROWS = range(4, 64)  # shorter rows fill no vector, and longer ones need no help
 
 
 def with_ballast(function: Callable[..., PyTree]) -> Callable[..., PyTree]:
@@ -31,17 +31,12 @@ def with_ballast(function: Callable[..., PyTree]) -> Callable[..., PyTree]:
 
 
 def _weigh_sums(equation: JaxprEqn, inputs: list[Any], evaluate: Callable[..., list[Any]]) -> list[Any]:
-    if equation.primitive.name == "reduce_sum":
-        (terms,), axes = inputs, equation.params["axes"]
-        if (
-            (last := jnp.ndim(terms) - 1) in axes
-            and terms.dtype == jnp.float64
-            and 0 < terms.shape[-1] <= _LONGEST_SUM**2
-        ):
-            return [
-                functools.reduce(operator.add, (_weigh(part).sum(axes) for part in fold(terms, _LONGEST_SUM, last)))
-            ]
-    return evaluate(*inputs)
+    if equation.primitive.name != "reduce_sum":
+        return evaluate(*inputs)
+    (terms,), axes, last = inputs, equation.params["axes"], jnp.ndim(inputs[0]) - 1
+    if last not in axes or terms.dtype != jnp.float64 or not 0 < terms.shape[last] <= _LONGEST_SUM**2:
+        return evaluate(terms)
+    return [functools.reduce(operator.add, (_weigh(part).sum(axes) for part in fold(terms, _LONGEST_SUM, last)))]
 
 
 def _weigh(row: Array) -> Array:
