@@ -53,41 +53,44 @@ def _command(case: Case, steps: int) -> None:
         subprocess.run(command, check=True, capture_output=True, cwd=Path(__file__).parent.parent)
 
 
+def _require_agreement(case: Case, rivals: dict[str, Contender], count: int) -> float:
+    horizon = int(np.clip(200_000 // (case.active * case.d), 2, 400))
+    ours = _run(case, horizon, count, metrics="theta", save_at=[]).values["theta"][-1, -1].reshape(count, -1)
+    theirs = {name: rival(horizon, count) for name, rival in rivals.items()}
+    return timing.require_agreement(case.name, {"pp.run": ours} | theirs)
+
+
 def measure(case: Case, device: str, duration: float, rounds: int) -> dict[str, Any]:
-    """ns per replicate-step, compile seconds and peak megabytes, by contender."""
-    rivals = {"plain JAX": _each_point(by_hand.plain_jax, case, 2), "pp.simulate": _under_jit(case)}
+    """ns per replicate-step, seconds to compile and for a one-step call, and peak megabytes, by contender."""
+    rivals = {"plain JAX": _each_point(by_hand.plain_jax, case, 2)}
     if device == "gpu":
         rivals["Numba"] = _each_point(compiled.cuda_loop, case, 3)
     else:
         rivals["Numba"] = _each_point(compiled.numba_loop, case, 3)
+        rivals["pp.simulate"] = _under_jit(case)
         rivals["Numba, one thread"] = _each_point(compiled.numba_loop, case, 4, threads=False)
         rivals["NumPy"] = _each_point(by_hand.numpy_loop, case, 5)
     contenders = {"pp.run": functools.partial(_run, case), **rivals}
     work = case.replicates * case.points
 
-    first = {
-        name: timing.with_peak_memory(functools.partial(call, 1, case.replicates)) for name, call in contenders.items()
-    }
-    compile_seconds = {
-        name: first[name][0] - timing.seconds(functools.partial(call, 1, case.replicates))
-        for name, call in contenders.items()
-    }
+    def call(name: str, steps: int) -> Any:
+        return contenders[name](steps, case.replicates)
 
-    horizon, count = int(np.clip(200_000 // (case.active * case.d), 2, 400)), 32 if case.m > 50_000 else 128
-    ours = _run(case, horizon, count, metrics="theta").values["theta"][-1, -1].reshape(count, -1)
-    gap = timing.require_agreement(
-        case.name, {"pp.run": ours} | {name: call(horizon, count) for name, call in rivals.items()}
-    )
+    first = {name: timing.with_peak_memory(functools.partial(call, name, 1)) for name in contenders}
+    fixed = {name: timing.seconds(functools.partial(call, name, 1)) for name in contenders}
+    compile_seconds = {name: first[name][0] - fixed[name] for name in contenders}
+    gap = _require_agreement(case, rivals, case.replicates if device == "gpu" else 32 if case.m > 50_000 else 128)
 
-    def steps_for(name: str, duration: float) -> int:
-        return timing.steps_for(lambda steps: contenders[name](steps, case.replicates), duration)
-
-    # The two that the targets compare run the same job. The slower ones get shorter jobs.
-    job = max(steps_for("Numba", duration), steps_for("pp.run", duration / 3))
+    # The two that the targets compare run the same job. It is stretched where ppjax would hardly get going.
+    job = timing.steps_for(functools.partial(call, "Numba"), duration)
+    call("pp.run", job)  # a longer run may get another layout
+    running = max(timing.seconds(functools.partial(call, "pp.run", job)) - fixed["pp.run"], 1e-3)
+    job = round(job * np.clip(max(duration / 3, 8 * fixed["pp.run"]) / running, 1, 4))
     steps = dict.fromkeys(["pp.run", "Numba"], job) | dict.fromkeys(["pp.simulate", "Numba, one thread"], -(-job // 4))
-    steps = {name: steps.get(name) or steps_for(name, duration / 6) for name in contenders}
-    contenders["pp.simulate"](steps["pp.simulate"], case.replicates)  # its length is compiled in
-    calls = {name: functools.partial(call, steps[name], case.replicates) for name, call in contenders.items()}
+    steps |= {name: timing.steps_for(functools.partial(call, name), duration / 6) for name in rivals.keys() - steps}
+    calls = {name: functools.partial(call, name, steps[name]) for name in contenders}
+    if "pp.simulate" in calls:
+        calls["pp.simulate"]()  # its length is compiled in
     nanoseconds = {name: 1e9 * time / steps[name] / work for name, time in timing.interleaved(calls, rounds).items()}
 
     row = dataclasses.asdict(case) | {"steps": job, "agreement_in_standard_errors": gap, "ns": nanoseconds}
@@ -99,4 +102,5 @@ def measure(case: Case, device: str, duration: float, rounds: int) -> dict[str, 
         )
         nanoseconds["command"] = 1e9 * (times["long"] - times["short"]) / max(long - long // 50 - 1, 1) / work
         compile_seconds["command"] = times["short"]
-    return row | {"compile_seconds": compile_seconds, "peak_megabytes": {name: first[name][1] for name in first}}
+    peaks = {name: first[name][1] for name in first}
+    return row | {"compile_seconds": compile_seconds, "fixed_seconds": fixed, "peak_megabytes": peaks}

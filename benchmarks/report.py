@@ -20,30 +20,34 @@ def _ratio(row: Row, slow: str, fast: str) -> float:
     return row["ns"][slow] / row["ns"][fast]
 
 
-def forward(rows: list[Row]) -> str:
-    def cells(row: Row) -> list[str]:
-        ns, speed_up = row["ns"], _ratio(row, "Numba", "pp.run")
-        return [
-            row["name"],
-            *(
-                f"{ns[who]:,.1f}" if ns.get(who, 0) < 100 and who in ns else f"{ns[who]:,.0f}" if who in ns else ""
-                for who in ("pp.run", "Numba", "plain JAX", "NumPy")
-            ),
-            f"**{speed_up:.2f}**" + (f" (target {row['target']:g})" if speed_up < row["target"] else ""),
-            f"{_ratio(row, 'plain JAX', 'pp.run'):.1f}",
-            f"{_ratio(row, 'Numba', 'command'):.2f}" if "command" in ns else "",
-            f"{_ratio(row, 'Numba, one thread', 'pp.simulate'):.2f}" if "Numba, one thread" in ns else "",
-            f"{row['compile_seconds']['pp.run']:.1f}",
-            f"{row['peak_megabytes']['pp.run']:,.0f}",
-        ]
+def _figures(value: float) -> str:
+    return f"{value:,.0f}" if value >= 100 else f"{value:#.3g}"
 
-    header = "Case | `pp.run`, ns | Numba, ns | Plain JAX, ns | NumPy, ns | × Numba | × plain JAX"
-    header += " | Command, × Numba | `simulate`, × one thread | Compile, s | Peak, MB"
+
+def _forward_cells(row: Row) -> dict[str, str]:
+    ns, speed_up = row["ns"], _ratio(row, "Numba", "pp.run")
+    names = {"pp.run": "`pp.run`", "Numba": "Numba", "plain JAX": "Plain JAX", "NumPy": "NumPy"}
+    cells = {"Case": row["name"]} | {f"{name}, ns": _figures(ns[who]) for who, name in names.items() if who in ns}
+    cells["× Numba"] = f"**{speed_up:.2f}**" + (f" (target {row['target']:g})" if speed_up < row["target"] else "")
+    cells["× plain JAX"] = f"{_ratio(row, 'plain JAX', 'pp.run'):.1f}"
+    if "command" in ns:
+        cells["Command, × Numba"] = f"{_ratio(row, 'Numba', 'command'):.2f}"
+    if "pp.simulate" in ns:
+        cells["`simulate`, × one thread"] = f"{_ratio(row, 'Numba, one thread', 'pp.simulate'):.2f}"
+    cells["Compile, s"] = f"{row['compile_seconds']['pp.run']:.1f}"
+    cells["One step, s"] = f"{row['fixed_seconds']['pp.run']:.2f}"
+    cells["Peak, MB"] = f"{row['peak_megabytes']['pp.run']:,.0f}"
+    return cells
+
+
+def forward(rows: list[Row]) -> str:
+    cells = [_forward_cells(row) for row in rows]
+    columns = list(max(cells, key=len))
     workloads: dict[str, list[float]] = {}
     for row in filter(lambda row: row["workload"], rows):
         workloads.setdefault(row["workload"], []).append(_ratio(row, "Numba", "pp.run"))
     means = {name: statistics.geometric_mean(ratios) for name, ratios in workloads.items()}
-    text = _table(header, map(cells, rows))
+    text = _table(" | ".join(columns), ([row.get(column, "") for column in columns] for row in cells))
     if means:
         each = ", ".join(f"{name} {mean:.2f}" for name, mean in means.items())
         text += f"\n\nGeometric mean against Numba: {statistics.geometric_mean(means.values()):.2f} ({each})."

@@ -34,12 +34,10 @@ def with_peak_memory(call: Callable[[], Any]) -> tuple[float, float]:
 
 def steps_for(call: Callable[[int], Any], duration: float) -> int:
     """How many steps take about `duration` seconds, beyond the cost of taking one."""
-
-    def least(steps: int) -> float:
-        return min(seconds(lambda: call(steps)) for _ in range(2))
-
-    fixed, steps = least(1), 4
-    while (extra := least(steps) - fixed) < max(duration / 8, fixed / 3):
+    fixed, steps = min(seconds(lambda: call(1)) for _ in range(2)), 4
+    enough = max(duration / 5, fixed)
+    # A time that looks long enough is taken again, as one slow spell would otherwise cut the job short.
+    while any((extra := seconds(lambda: call(steps)) - fixed) < enough for _ in range(2)):  # noqa: B023
         steps *= 4
     return max(round(steps * max(duration, min(8 * fixed, 10 * duration)) / extra), 1)
 
