@@ -24,14 +24,15 @@ def explain(result: Result, solution: Solution | None, problem: Callable[[], Pro
             f"the first by step {result.steps[result.diverged > 0][0]:,}"
         )
     elif solution is not None and solution.converged:
-        end, error = result.mse[-1], float(solution.error)
+        mse, error = result.mse, float(solution.error)
+        end = mse[-1]
         if error**2 > _VISIBLE * end and error > 1e-9:
             yield (
                 f"the target is known only to within {error:.2g}, as D(θ) is sampled; that shows in errors near "
                 f"{error**2:.2g}, and this curve reaches {end:.2g}. For a closer one, pass "
                 "target=pp.stable_point(problem, samples=...).theta"
             )
-        decade = result.mse[result.steps >= result.steps[-1] / 10]
+        decade = mse[result.steps >= result.steps[-1] / 10]
         if decade[0] < 6 * end:  # well short of the tenfold fall of 1/k
             yield from _another_limit(problem(), solution, end)
 

@@ -63,9 +63,7 @@ def forgetting_rate(agents: Agents, theta: PyTree) -> float:
 def _mean_step_jacobian(law: Settled, theta: PyTree) -> Array:
     def one(noise: Array) -> Array:
         state, unravel = ravel_pytree(law.state(theta, noise))
-        return jax.jacfwd(lambda x: ravel_pytree(law.step(theta, noise, unravel(x), jnp.int64(law.rounds + 1)))[0])(
-            state
-        )
+        return jax.jacfwd(lambda x: trees.flatten(law.step(theta, noise, unravel(x), jnp.int64(law.rounds + 1))))(state)
 
     return jax.vmap(one)(random.word(jnp.uint64(0), jnp.arange(1024))).mean(0)
 

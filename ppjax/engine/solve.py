@@ -86,10 +86,10 @@ def solve(field: Field, problem: Problem, samples: int) -> Solution:
         )
 
     def project(x: Array) -> Array:
-        return ravel_pytree(problem.project(unravel(x)))[0]
+        return trees.flatten(problem.project(unravel(x)))
 
     def residual(rules: Quadrature, x: Array) -> Array:
-        gradient = ravel_pytree(field(problem, rules, unravel(project(x))))[0]
+        gradient = trees.flatten(field(problem, rules, unravel(project(x))))
         return gradient if problem.projection is None else x - project(x - gradient)
 
     if field is risk_gradient:  # Newton's method alone might stop at a saddle or a maximum

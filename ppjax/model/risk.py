@@ -2,11 +2,10 @@
 
 import jax
 import jax.numpy as jnp
-from jax.flatten_util import ravel_pytree
 
 from ppjax.model.distributions import Quadrature
 from ppjax.model.problem import Problem
-from ppjax.numerics import random
+from ppjax.numerics import random, trees
 from ppjax.numerics.trees import Array, PyTree
 
 
@@ -23,7 +22,7 @@ def support(problem: Problem, rules: Quadrature, deployed: PyTree) -> tuple[PyTr
 
 def flat_gradient(problem: Problem, theta: PyTree, z: PyTree) -> Array:
     """∇ℓ(θ; z) as one vector."""
-    return ravel_pytree(jax.grad(problem.sample_loss)(theta, z))[0]
+    return trees.flatten(jax.grad(problem.sample_loss)(theta, z))
 
 
 def decoupled_risk(problem: Problem, rules: Quadrature, model: PyTree, deployed: PyTree) -> Array:

@@ -13,7 +13,7 @@ from tqdm import tqdm
 
 from ppjax.engine.costs import costs, steps_within
 from ppjax.engine.explanation import explain
-from ppjax.engine.layout import Layout, choose_layout, footprint, in_passes, natively_if_possible
+from ppjax.engine.layout import Footprint, Layout, choose_layout, footprint, in_passes, natively_if_possible
 from ppjax.engine.limits import check_fits, saved_shapes
 from ppjax.engine.preparation import Prepared, prepare, unsolved_task
 from ppjax.engine.result import Result
@@ -57,9 +57,8 @@ class Batch:
         self.all_workers, self.most_devices = int(threads @ devices), int(devices.max())
 
     def run(self, progress: bool) -> Result:
-        total = self.replicates * sum(
-            int(self._steps(n)[-1]) - self.request.start for n in range(len(self.grid.points))
-        )
+        saves = [self._steps(number) for number in range(len(self.grid.points))]
+        total = self.replicates * sum(int(steps[-1]) - self.request.start for steps in saves)
         options = {"unit": "step", "unit_scale": True, "delay": 1, "leave": False, "smoothing": 0.1}
         quiet = not (progress and hosts.is_first())
         with tqdm(total=total, disable=quiet, mininterval=0.2 if sys.stderr.isatty() else 10, **options) as bar:
@@ -67,7 +66,7 @@ class Batch:
             def report(job: Job, steps: int) -> None:
                 bar.update(steps * sum(min(job.layout.replicates, self.replicates - tile.first) for tile in job.tiles))
 
-            jobs = (job for number in range(len(self.grid.points)) for job in self._plan(number, bar))
+            jobs = (job for number, steps in enumerate(saves) for job in self._plan(number, steps, bar))
             run_jobs(jobs, self.workers, self.ledger, report)
         results = [self._collect(number) for number in range(len(self.points))]
         for number, (result, point) in enumerate(zip(results, self.points, strict=True)):
@@ -93,7 +92,7 @@ class Batch:
         with jax.enable_x64(True):
             return natively_if_possible(compiled, layout)
 
-    def _prepare(self, number: int, stops: np.ndarray) -> tuple[Prepared, Layout]:
+    def _prepare(self, number: int, stops: np.ndarray) -> tuple[Prepared, Layout, Footprint]:
         request, count = self.request, len(self.grid.points)
         task = unsolved_task(self.grid.build(number), request.seed, request.metrics)
         needs = footprint(task.experiment)
@@ -110,13 +109,12 @@ class Batch:
                 raise PPJaxError(failure)
             for text in ([failure] if failure else []) + prepared.concerns():
                 self.note(self.grid.about(number, text))
-            return prepared, compiling.result()
+            return prepared, compiling.result(), needs
 
-    def _plan(self, number: int, bar: tqdm) -> Iterator[Job]:
+    def _plan(self, number: int, steps: np.ndarray, bar: tqdm) -> Iterator[Job]:
         """This process's share of what is left to run at one sweep point."""
-        request, steps = self.request, self._steps(number)
-        stops = np.unique(steps)
-        prepared, layout = self._prepare(number, stops)
+        request, stops = self.request, np.unique(steps)
+        prepared, layout, needs = self._prepare(number, stops)
         task = prepared.task
         point = _Point(saved_shapes(task), costs(task.experiment.learner, steps), prepared.solution, {})
         if self.points and point.shapes != self.points[0].shapes:
@@ -136,7 +134,7 @@ class Batch:
         if number == 0 and any(tile.state is not None for tile in mine):
             logging.getLogger("ppjax").info("going on from the checkpoints of an earlier run")
 
-        all_states = len(self.grid.points) * self.replicates * footprint(task.experiment).state
+        all_states = len(self.grid.points) * self.replicates * needs.state
         keeps_state = isinstance(self.ledger, Checkpoints) and all_states <= _MOST_KEPT_STATE
         task, pace = kernels.place(task, self.mesh, kernels.SHARED), Pace()
         return (Job(task, group, self.mesh, stops, pace, keeps_state) for group in in_groups(mine, self.mesh.size))
@@ -158,5 +156,7 @@ class Batch:
             whole_point = Layout(self.replicates, block=1, native=False)
             records.clear()
             records[0] = Record(number, 0, whole_point, int(stops[-1]), tuple(stops.tolist()), tuple(leaves))
-        saved: Saved = jax.tree.unflatten(structure, [leaf[repeats] for leaf in leaves])
+        if len(stops) < len(repeats):
+            leaves = [leaf[repeats] for leaf in leaves]
+        saved: Saved = jax.tree.unflatten(structure, leaves)
         return Result(*saved, point.spent, tuple(self.request.stops.tolist()), unit=self.request.per)

@@ -24,6 +24,8 @@ class Record:
     def restricted(self, stops: np.ndarray) -> "Record":
         """Without the saves that this run does not ask for, such as the end of a shorter run."""
         wanted = np.isin(self.steps, stops)
+        if wanted.all():
+            return self
         steps = tuple(itertools.compress(self.steps, wanted))
         return dataclasses.replace(self, steps=steps, saved=tuple(leaf[wanted] for leaf in self.saved))
 

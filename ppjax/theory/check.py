@@ -152,7 +152,7 @@ def bound(experiment: Experiment, *, steps: int, save_at: Iterable[int] | None =
 @compiling.jit(compiling.RUNS_ONCE)
 def _jacobian(problem: Problem, theta: PyTree) -> Array:
     (x, unravel), rules = ravel_pytree(theta), quadrature(problem, SAMPLES)
-    return jax.jacfwd(lambda x: ravel_pytree(mean_field(problem, rules, unravel(x)))[0])(x)
+    return jax.jacfwd(lambda x: trees.flatten(mean_field(problem, rules, unravel(x))))(x)
 
 
 def _theorem(learner: Any, found: dict[str, Quantity]) -> Theorem:

@@ -19,7 +19,7 @@ from ppjax.model.losses import LogisticLoss
 from ppjax.model.problem import Problem
 from ppjax.model.risk import flat_gradient, quadrature, support
 from ppjax.model.utilities import QuadraticUtility
-from ppjax.numerics import compiling
+from ppjax.numerics import compiling, trees
 from ppjax.numerics.trees import Array, PyTree
 from ppjax.theory.poisson import finite_solution, is_linear
 
@@ -132,7 +132,7 @@ def _near(problem: Problem, theta: PyTree) -> dict[str, Array]:
     samples, weights = thinned(x)
     weights /= weights.sum()
     gradients, hessians, lipschitz = _curvatures(problem, theta, samples)
-    motion = jax.jacfwd(lambda x: jax.vmap(lambda z: ravel_pytree(z)[0])(thinned(x)[0]))(x)
+    motion = jax.jacfwd(lambda x: jax.vmap(lambda z: trees.flatten(z))(thinned(x)[0]))(x)
     likely = weights > 1e-9
     return {
         "mu": jnp.linalg.eigvalsh(jnp.tensordot(weights, hessians, 1)).min(),
@@ -146,10 +146,10 @@ def _near(problem: Problem, theta: PyTree) -> dict[str, Array]:
 def _over_states(problem: Problem, theta: PyTree) -> dict[str, Array]:
     chain: Any = problem.agents
     centre, unravel = ravel_pytree(theta)
-    values, at_rest = jax.vmap(lambda z: ravel_pytree(z)[0])(chain.values), chain.probabilities(theta)
+    values, at_rest = jax.vmap(lambda z: trees.flatten(z))(chain.values), chain.probabilities(theta)
 
     def at(x: Array) -> dict[str, Array]:
-        x = ravel_pytree(problem.project(unravel(x)))[0]
+        x = trees.flatten(problem.project(unravel(x)))
         point, scale = unravel(x), 1 + jnp.linalg.norm(x - centre)
         gradients, hessians, lipschitz = _curvatures(problem, point, chain.values)
         flow = jax.jacfwd(lambda x: chain.probabilities(unravel(x)))(x)

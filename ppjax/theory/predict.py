@@ -30,7 +30,7 @@ from ppjax.model.learner import Experiment, require_experiment
 from ppjax.model.learners.sa import SA
 from ppjax.model.problem import Problem
 from ppjax.model.risk import decoupled_risk, flat_gradient, quadrature, support
-from ppjax.numerics import compiling, dataflow, random
+from ppjax.numerics import compiling, dataflow, random, trees
 from ppjax.numerics.precision import entry_point
 from ppjax.numerics.trees import Array, PyTree
 from ppjax.theory import moments
@@ -83,7 +83,7 @@ def predict(experiment: Experiment, *, steps: int, save_at: Iterable[int] | None
     prepared = prepare(unsolved_task(experiment, 0, ()))
     if prepared.failure() or prepared.task.target is None or callable(prepared.task.target):
         raise PPJaxError(prepared.failure() or "the prediction needs a target that stands still")
-    target = np.asarray(ravel_pytree(prepared.task.target)[0])
+    target = np.asarray(trees.flatten(prepared.task.target))
     if len(target) > _MOST_ENTRIES:
         raise PPJaxError(f"θ has {len(target):,} entries; the prediction takes up to {_MOST_ENTRIES}")
 
@@ -101,7 +101,7 @@ def predict(experiment: Experiment, *, steps: int, save_at: Iterable[int] | None
     size = len(target)
     means, covariances = np.asarray(path.mean)[:, :size], np.asarray(path.covariance)[:, :size, :size]
     unravel = ravel_pytree(problem.theta0)[1]
-    if not np.allclose(ravel_pytree(problem.project(unravel(means[-1])))[0], means[-1], equal_nan=True):
+    if not np.allclose(trees.flatten(problem.project(unravel(means[-1]))), means[-1], equal_nan=True):
         raise PPJaxError("the prediction does not cover a projection that binds")
     bias = ((means - target) ** 2).sum(1)
     return Prediction(stops, bias + np.trace(covariances, axis1=1, axis2=2), bias, bool(exact))
@@ -124,14 +124,14 @@ def _model(problem: Problem, learner: SA, target: PyTree, stable: Any) -> _Model
     )
     model.samples = max(model.samples // 8, 256)
     if stable is not None and not settling.are_apart(settling.limit_point(problem), stable):
-        point = ravel_pytree(target)[0]
+        point = trees.flatten(target)
         model.offset = np.asarray(_local(model.problem, model.samples, point, point)[0])
     return model
 
 
 def _start(problem: Problem, learner: SA, model: _Model) -> Moments:
     agents, theta0 = problem.agents, problem.project(problem.theta0)
-    theta = np.asarray(ravel_pytree(theta0)[0])
+    theta = np.asarray(trees.flatten(theta0))
     phi, noise = (
         theta * (not (isinstance(agents, Population) and isinstance(agents.distribution(), BestResponse))),
         0 * theta,
