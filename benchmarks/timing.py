@@ -33,13 +33,13 @@ def with_peak_memory(call: Callable[[], Any]) -> tuple[float, float]:
 
 
 def steps_for(call: Callable[[int], Any], duration: float) -> int:
-    """How many steps take about `duration` seconds, beyond the cost of taking one."""
+    """How many steps take about `duration` seconds, or longer if the cost of starting would show."""
     fixed, steps = min(seconds(lambda: call(1)) for _ in range(2)), 4
-    enough = max(duration / 5, fixed)
+    wanted = max(duration, min(8 * fixed, 10 * duration))
     # A time that looks long enough is taken again, as one slow spell would otherwise cut the job short.
-    while any((extra := seconds(lambda: call(steps)) - fixed) < enough for _ in range(2)):  # noqa: B023
+    while any((extra := seconds(lambda: call(steps)) - fixed) < wanted / 4 for _ in range(2)):  # noqa: B023
         steps *= 4
-    return max(round(steps * max(duration, min(8 * fixed, 10 * duration)) / extra), 1)
+    return max(round(steps * wanted / extra), 1)
 
 
 def interleaved(calls: Mapping[str, Callable[[], Any]], rounds: int) -> dict[str, float]:

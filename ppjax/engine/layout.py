@@ -38,11 +38,6 @@ class Layout:
         """One replicate in native code, which has only its rows to vectorise along."""
         return self.native and self.lanes == 1
 
-    @property
-    def narrow(self) -> bool:
-        """Too few lanes for the compiler to vectorise over."""
-        return self.lanes < 16
-
 
 @dataclasses.dataclass(frozen=True)
 class Footprint:
@@ -66,11 +61,13 @@ class _Budget:
 # A CPU tile should stay in cache. A GPU tile should be as wide as an 8 GB card allows, since a
 # step costs the same few kernel launches at any width.
 _CPU = _Budget(state=1 << 20, touched=24 << 10, noise=128 << 10, lanes=1024, block=256)
+_SPARSE = dataclasses.replace(_CPU, state=2 << 20)  # a step touches little of it
 _ROOMY = _Budget(state=16 << 20, touched=96 << 10, noise=128 << 10, lanes=1024, block=256)
 _GPU = _Budget(state=2 << 30, touched=128 << 20, noise=256 << 20, lanes=1 << 20, block=64)
 
 _WIDEST_VECTORISED_ROW = 7 * 8  # bytes; the CPU compiler shuffles no longer rows into vectors
-_SMALL = 64 << 10  # bytes of state that stay near the core, where even a narrow tile hides latency
+_FEWEST_LANES = 3
+_NARROW = 16  # lanes; the CPU compiler spells out loops over so few, so draws are vectorised over steps instead
 _BUNDLE = 8 << 20  # bytes of state in the tiles that start together
 _BUNDLES_EACH = 5  # at least, so that a slow worker holds up little
 _GPU_BLOCK = 16 << 10  # bytes that one replicate touches in a block
@@ -119,9 +116,11 @@ def choose_layout(
         return dataclasses.replace(layout, unrolled=True)
     if steps * needs.touched < _BRIEF:
         return _fit(dataclasses.replace(_CPU, state=_ROOMY.state), needs, replicates, workers, native=True)
-    layout = _fit(_CPU, needs, replicates, workers, native=True)
-    if needs.row > _WIDEST_VECTORISED_ROW or (needs.row and layout.narrow and layout.lanes * needs.state > _SMALL):
-        return _fit(_CPU, needs, 1, 1, native=True)  # lanes that fill no vectors only crowd the cache
+    if not needs.row:
+        return _fit(_CPU, needs, replicates, workers, native=True)
+    layout = _fit(_SPARSE, needs, replicates, workers, native=True)
+    if needs.row > _WIDEST_VECTORISED_ROW or layout.lanes < _FEWEST_LANES:
+        return _fit(_SPARSE, needs, 1, 1, native=True)  # lanes that fill no vectors only crowd the cache
     return layout
 
 
@@ -153,10 +152,12 @@ def _fit(budget: _Budget, needs: Footprint, replicates: int, workers: int, nativ
     widest = min(budget.lanes, budget.state // max(needs.state, 1), budget.touched // max(needs.touched, 1))
     tiles = workers * math.ceil(replicates / (workers * power_of_two_below(widest)))
     lanes = math.ceil(replicates / tiles)
-    if lanes > 16:
+    if lanes > _NARROW:
         lanes = 8 * math.ceil(lanes / 8)  # whole vector registers
     block = power_of_two_below(min(budget.block, budget.noise // max(lanes * needs.noise, 1)))
-    return Layout(lanes, block, native, sparse=needs.row > 0, step_axis=-(lanes < 16 <= block and needs.noise <= 128))
+    return Layout(
+        lanes, block, native, sparse=needs.row > 0, step_axis=-(lanes <= _NARROW <= block and needs.noise <= 128)
+    )
 
 
 def power_of_two_below(number: int) -> int:

@@ -93,12 +93,12 @@ class FewActive(_Members):
 
     def move(self, state: CrowdState, theta: PyTree, noise: PyTree, context: Context, keep: Keep) -> CrowdState:
         chosen, noise = noise
-        if self.layout.alone and state.statistic is None:
+        if self.layout.native and state.statistic is None:
 
-            def one(traits: list[Array], old: PyTree, draw: PyTree) -> PyTree:
-                return keep(self.step_one(context)(traits, old, draw, rows.row(theta, 0), None), old)
+            def one(traits: list[Array], old: PyTree, draw: PyTree, theta: PyTree) -> PyTree:
+                return keep(self.step_one(context)(traits, old, draw, theta, None), old)
 
-            if (agents := self._move_in_place(state.agents, one, chosen, noise)) is not None:
+            if (agents := self._move_in_place(state.agents, one, theta, chosen, noise)) is not None:
                 return CrowdState(agents)
         traits, old = self.traits_at(chosen), self.states_at(state.agents, chosen)
         step = jax.vmap(jax.vmap(self.step_one(context)), (0, 0, 0, None, None))
@@ -115,17 +115,23 @@ class FewActive(_Members):
         change = trees.subtract(share(traits, new), share(traits, old))
         return CrowdState(agents, trees.add(state.statistic, change))
 
-    def _move_in_place(self, agents: PyTree, step: Callable[..., PyTree], chosen: Array, noise: PyTree) -> PyTree:
+    def _move_in_place(
+        self, agents: PyTree, step: Callable[..., PyTree], theta: PyTree, chosen: Array, noise: PyTree
+    ) -> PyTree:
         """One agent after another, if a move reads no traits: gathering for so little work would only copy."""
-        old, draw = rows.row(agents, 0), rows.cell(noise, 0, 0)
-        if dataflow.depends_on(lambda traits: step(traits, old, draw), rows.row(self.traits, 0)):
+        traits, first = rows.row(self.traits, 0), (rows.row(agents, 0), rows.cell(noise, 0, 0), rows.row(theta, 0))
+        if dataflow.depends_on(lambda traits: step(traits, *first), traits):
             return None
+        positions = self.positions(chosen)
 
-        def move_one(slot: Array, agents: PyTree) -> PyTree:
-            index, draw = rows.cell((chosen, noise), slot, 0)
-            return rows.update(agents, index, lambda old: step(rows.row(self.traits, index), old, draw))
+        def move_lane(lane: Array, agents: PyTree) -> PyTree:
+            def move_one(slot: Array, agents: PyTree) -> PyTree:
+                position, draw = rows.cell((positions, noise), slot, lane)
+                return rows.update(agents, position, lambda old: step(traits, old, draw, rows.row(theta, lane)))
 
-        return jax.lax.fori_loop(0, len(chosen), move_one, agents, unroll=min(len(chosen), rows.UNROLLED))
+            return jax.lax.fori_loop(0, len(chosen), move_one, agents, unroll=min(len(chosen), rows.UNROLLED))
+
+        return jax.lax.fori_loop(0, self.layout.lanes, move_lane, agents)
 
     def states_at(self, agents: PyTree, indices: Array) -> PyTree:
         return jax.tree.map(lambda table: rows.take(table, self.positions(indices)), agents)
