@@ -82,7 +82,7 @@ def test_every_subset_is_equally_likely():
 
 
 @pytest.mark.parametrize("in_turn", [False, True])
-@pytest.mark.parametrize(("size", "count"), [(5, 1), (6, 5), (200, 30), (200, 199), (10**5, 40)])
+@pytest.mark.parametrize(("size", "count"), [(5, 1), (6, 5), (200, 30), (41, 40), (200, 199), (10**5, 50)])
 def test_every_way_of_drawing_a_subset_is_floyds(size, count, in_turn):
     streams = states(4, 5).ravel()
     picks = jax.jit(subset, static_argnums=(1, 2, 3, 4))(streams, size, count, 1, in_turn)

@@ -90,7 +90,7 @@ def footprint(experiment: Experiment) -> Footprint:
     if isinstance(agents, Population):
         size, active = agents.size, agents.active or agents.size
         # Sweeping is several times faster for each agent, unless its row is long.
-        sweeps = active == size or (active > 8 and 4 * active >= size and row <= 256)
+        sweeps = active == size or (active > 40 and 4 * active >= size and row <= 256)
         moving = size if sweeps else active
         subset = subsets.scratch_bytes(size, active, in_turn=jax.default_backend() == "cpu") + sweeps * size
         indices = 8 * learner.batch + (active < size) * learner.agent_rounds * subset

@@ -1,5 +1,8 @@
 """Uniform subsets, drawn for many streams at once."""
 
+import functools
+import operator
+
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
@@ -10,6 +13,7 @@ from ppjax.numerics.trees import Array
 
 _PAIRS_PER_ENTRY = 4  # comparisons that cost as much as clearing one entry of a table
 _PAIRS_PER_TURN = 12  # and as much as one look-up in it
+_SPELT_OUT = range(13, 41)  # counts; XLA repeats the work of fewer, and more are slow to compile
 
 
 def subset(states: Array, size: int, count: int, axis: int, in_turn: bool) -> Array:
@@ -17,12 +21,14 @@ def subset(states: Array, size: int, count: int, axis: int, in_turn: bool) -> Ar
 
     Floyd's algorithm: draw j is uniform up to its own ceiling, and takes that ceiling instead if
     it is already in the subset. Every subset is equally likely, though not every order. The ways
-    of finding the clashes all give the same subset; `in_turn` allows one that suits only a CPU.
+    of finding the clashes all give the same subset; `in_turn` allows those that suit only a CPU.
     """
     slots = jnp.arange(count, dtype=jnp.uint32).reshape([count if at == axis else 1 for at in range(states.ndim + 1)])
     ceilings = slots + np.uint32(size - count)
     words = random.word(jnp.expand_dims(states, axis), slots)
     draws = random.index_from_words(words, ceilings.astype(jnp.uint64) + np.uint64(1))
+    if in_turn and count in _SPELT_OUT:
+        return _resolve_by_pairs(draws, size, axis)
     if in_turn and count * count * states.size > max(_PAIRS_PER_ENTRY * size, _PAIRS_PER_TURN * count * states.size):
         along_last = jnp.moveaxis(draws, axis, -1)
         picks = natively(lambda each: _resolve_in_turn(each, size), along_last.reshape(-1, count))
@@ -44,6 +50,16 @@ def scratch_bytes(size: int, count: int, in_turn: bool) -> int:
 
 def _uses_table(size: int, count: int) -> bool:
     return count * count > max(_PAIRS_PER_ENTRY * size, 4096)
+
+
+def _resolve_by_pairs(draws: Array, size: int, axis: int) -> Array:
+    """Each draw against every earlier pick, as plain vector arithmetic."""
+    count = draws.shape[axis]
+    picks: list[Array] = []
+    for ceiling, draw in enumerate((lax.index_in_dim(draws, slot, axis) for slot in range(count)), size - count):
+        clashes = functools.reduce(operator.or_, (pick == draw for pick in picks), jnp.array(False))
+        picks.append(jnp.where(clashes, np.uint32(ceiling), draw))
+    return jnp.concatenate(picks, axis)
 
 
 def _resolve_in_turn(draws: Array, size: int) -> Array:
