@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy import optimize, special
 
 from ppjax.numerics import columns
-from ppjax.numerics.ballast import with_ballast
+from ppjax.numerics.ballast import copied_with_ballast, with_ballast
 from ppjax.numerics.lanes import map_lanes
 from ppjax.numerics.logistic import sigmoid
 from ppjax.numerics.maximize import maximize
@@ -62,7 +62,8 @@ def test_ballast_changes_no_bit():
     rows = np.concatenate([low_bytes, [np.nan, np.inf, -np.inf, -0.0] * 66])
     for width in 8, 11, 33:
         table = rows.reshape(-1, width)
-        assert np.array(jax.jit(jax.vmap(with_ballast(lambda row: row)))(table)).tobytes() == table.tobytes()
+        for weighed in jax.vmap(with_ballast(lambda row: row)), copied_with_ballast:
+            assert np.array(jax.jit(weighed)(table)).tobytes() == table.tobytes()
 
 
 def test_a_tiny_shift_survives_a_large_base():

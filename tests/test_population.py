@@ -20,28 +20,28 @@ def agents_after(experiment, steps, replicates=1):
     ]
 
 
-@pytest.mark.parametrize(("logistic", "active"), [(False, 3), (True, 3), (True, 15), (False, 40)])
+@pytest.mark.parametrize(("logistic", "active"), [(False, 3), (True, 3), (True, 15), (True, 42), (False, 48)])
 def test_runs_agree_with_the_reference_loop_and_would_not_with_another_alpha(logistic, active):
     eps, alpha, saves, count = 4.0, 0.9 / active, np.array([10, 40, 160]), 20_000 if logistic else 3000
     movable, l2 = np.array([1.0, 0, 1]), np.full(3, 0.2)
     reference = loops.replicate(
-        loops.population, count, saves, *clusters(), movable, l2, logistic, eps, alpha, active, 5.0, 10.0
+        loops.population, count, saves, *clusters(48), movable, l2, logistic, eps, alpha, active, 5.0, 10.0
     )
 
     def gap(alpha):
         utility = (pp.LogisticUtility if logistic else pp.QuadraticUtility)(eps)
-        experiment = population(utility, alpha, active=active, strategic=[0, 2])
+        experiment = population(utility, alpha, m=48, active=active, strategic=[0, 2])
         ours = thetas(experiment, steps=160, save_at=saves, replicates=count).swapaxes(0, 1)
         return max(gap_in_errors(ours, reference), gap_in_errors(ours**2, reference**2))
 
     assert gap(alpha) < SIGMAS < min(gap(1.3 * alpha), gap(0.7 * alpha))
 
 
-@pytest.mark.parametrize("active", [1, 9, 39])
+@pytest.mark.parametrize("active", [1, 9, 39, 49])
 def test_exactly_the_active_number_move_and_each_is_as_likely_as_any(active):
-    moved = agents_after(population(active=active), steps=1, replicates=2000).any(-1)
+    moved = agents_after(population(m=50, active=active), steps=1, replicates=2000).any(-1)
     assert (moved.sum(1) == active).all()
-    share = active / 40
+    share = active / 50
     assert_within_error(moved.mean(0), share, np.sqrt(share * (1 - share) / 2000))
 
 
@@ -114,13 +114,13 @@ class Jitter(pp.Population):
         return state + noise
 
 
-@pytest.mark.parametrize("active", [2, 12, 20])
+@pytest.mark.parametrize("active", [2, 42, 44])
 def test_each_agent_draws_its_own_noise(active):
-    scale = np.linspace(1, 3, 20)
+    scale = np.linspace(1, 3, 44)
     problem = pp.Problem(pp.SquaredLoss(), Jitter(pp.PerAgent(scale), active=active), 0.0, target=None)
     metrics = {"walk": lambda now: now.agents}
     walk = pp.simulate(
-        pp.Experiment(problem, FROZEN), 0, steps=40, replicates=3000, save_at=[], metrics=metrics
+        pp.Experiment(problem, FROZEN), 0, steps=88, replicates=3000, save_at=[], metrics=metrics
     ).values["walk"][0]
     products = walk[:, :, None] * walk[:, None]
     assert_within_error(products.mean(0), np.diag(2 * active * scale**2), products.std(0) / np.sqrt(3000))

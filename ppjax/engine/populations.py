@@ -14,7 +14,7 @@ from ppjax.engine.streams import Purpose, Streams
 from ppjax.model.agents import Context, Population
 from ppjax.model.learner import Learner
 from ppjax.numerics import dataflow, random, rows, trees
-from ppjax.numerics.ballast import with_ballast
+from ppjax.numerics.ballast import copied_with_ballast, with_ballast
 from ppjax.numerics.lanes import map_lanes
 from ppjax.numerics.subsets import subset
 from ppjax.numerics.trees import Array, PyTree
@@ -101,6 +101,8 @@ class FewActive(_Members):
             if (agents := self._move_in_place(state.agents, one, theta, chosen, noise)) is not None:
                 return CrowdState(agents)
         traits, old = self.traits_at(chosen), self.states_at(state.agents, chosen)
+        if self.layout.alone:
+            old = copied_with_ballast(old)
         step = jax.vmap(jax.vmap(self.step_one(context)), (0, 0, 0, None, None))
         new = keep(step(traits, old, noise, theta, state.statistic), old)
 

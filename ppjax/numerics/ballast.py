@@ -30,6 +30,11 @@ def with_ballast(function: Callable[..., PyTree]) -> Callable[..., PyTree]:
     return lambda *args: jax.tree.map(_weigh, programs.rewritten(function, _weigh_sums, *args))
 
 
+def copied_with_ballast(rows: PyTree) -> PyTree:
+    """For rows that XLA copies out of a table. It will not repeat a division, so this ballast stays with the copy."""
+    return jax.tree.map(lambda row: row / jnp.where(_never(row), 2.0, 1.0) if _is_short_row(row) else row, rows)
+
+
 def _weigh_sums(equation: JaxprEqn, inputs: list[Any], evaluate: Callable[..., list[Any]]) -> list[Any]:
     if equation.primitive.name != "reduce_sum":
         return evaluate(*inputs)
@@ -40,11 +45,17 @@ def _weigh_sums(equation: JaxprEqn, inputs: list[Any], evaluate: Callable[..., l
 
 
 def _weigh(row: Array) -> Array:
-    if jnp.ndim(row) == 0 or row.shape[-1] not in _ROWS or row.dtype != jnp.float64:
-        return row
-    # An even multiple of a whole number is never 1. LLVM sees that only once it turns these floats into integers.
+    return jnp.where(_never(row), 0, row) if _is_short_row(row) else row
+
+
+def _is_short_row(value: Array) -> bool:
+    return jnp.ndim(value) > 0 and value.shape[-1] in _ROWS and value.dtype == jnp.float64
+
+
+def _never(row: Array) -> Array:
+    """An even multiple of a whole number is never 1. LLVM sees that only once it turns these floats into integers."""
     whole = lax.bitcast_convert_type(row, jnp.int64).astype(jnp.int8).astype(jnp.float64)
     total = whole
     for _ in range(_MOST_SPELT_OUT // row.shape[-1] | 1):
         total += whole
-    return jnp.where(total == 1, 0, row)
+    return total == 1
