@@ -27,8 +27,8 @@ class Coupled(pp.Population):
         return jax.random.uniform(key, self.start.shape)
 
     def step(self, state, theta, noise, context):
-        a, b = state
-        return (a[::-1] + b.mean() + noise) / 3, (b + jnp.roll(a, 1) + theta) / 4
+        (a, b), pull = state, jax.lax.stop_gradient(self.start)  # read, though no derivative shows it
+        return (a[::-1] + b.mean() + noise) / 3, (b + jnp.roll(a, 1) + theta + pull) / 4
 
     def sample(self, state):
         return state[0] + state[1]

@@ -66,7 +66,7 @@ _ROOMY = _Budget(state=16 << 20, touched=96 << 10, noise=128 << 10, lanes=1024, 
 _GPU = _Budget(state=2 << 30, touched=128 << 20, noise=256 << 20, lanes=1 << 20, block=64)
 
 _WIDEST_VECTORISED_ROW = 7 * 8  # bytes; the CPU compiler shuffles no longer rows into vectors
-_FEWEST_LANES = 3
+_FEWEST_LANES = 3  # that hide enough latency to beat one
 _NARROW = 16  # lanes; the CPU compiler spells out loops over so few, so draws are vectorised over steps instead
 _BUNDLE = 8 << 20  # bytes of state in the tiles that start together
 _BUNDLES_EACH = 5  # at least, so that a slow worker holds up little
@@ -89,7 +89,7 @@ def footprint(experiment: Experiment) -> Footprint:
     row = max(state, sample)
     if isinstance(agents, Population):
         size, active = agents.size, agents.active or agents.size
-        # Sweeping is several times faster for each agent, unless its row is long.
+        # Sweeping is several times faster for each agent, unless its row is long, but it needs a mask made.
         sweeps = active == size or (active > 40 and 4 * active >= size and row <= 256)
         moving = size if sweeps else active
         subset = subsets.scratch_bytes(size, active, in_turn=jax.default_backend() == "cpu") + sweeps * size
@@ -155,9 +155,8 @@ def _fit(budget: _Budget, needs: Footprint, replicates: int, workers: int, nativ
     if lanes > _NARROW:
         lanes = 8 * math.ceil(lanes / 8)  # whole vector registers
     block = power_of_two_below(min(budget.block, budget.noise // max(lanes * needs.noise, 1)))
-    return Layout(
-        lanes, block, native, sparse=needs.row > 0, step_axis=-(lanes <= _NARROW <= block and needs.noise <= 128)
-    )
+    steps_last = lanes <= _NARROW <= block and needs.noise <= 128
+    return Layout(lanes, block, native, sparse=needs.row > 0, step_axis=-steps_last)
 
 
 def power_of_two_below(number: int) -> int:

@@ -13,11 +13,14 @@ from ppjax.engine.layout import Layout
 from ppjax.engine.streams import Purpose, Streams
 from ppjax.model.agents import Context, Population
 from ppjax.model.learner import Learner
-from ppjax.numerics import dataflow, random, rows, trees
+from ppjax.numerics import dataflow, programs, random, rows, trees
 from ppjax.numerics.ballast import copied_with_ballast, with_ballast
 from ppjax.numerics.lanes import map_lanes
 from ppjax.numerics.subsets import subset
 from ppjax.numerics.trees import Array, PyTree
+
+# Operations that gain more from running across lanes than gathering costs.
+_WORTH_GATHERING = frozenset("cos dot_general erf exp expm1 log log1p logistic pow scan sin tanh while".split())
 
 
 class _Members(Crowd):
@@ -124,12 +127,15 @@ class FewActive(_Members):
         traits, first = rows.row(self.traits, 0), (rows.row(agents, 0), rows.cell(noise, 0, 0), rows.row(theta, 0))
         if dataflow.depends_on(lambda traits: step(traits, *first), traits):
             return None
+        if not self.layout.alone and _WORTH_GATHERING.intersection(programs.operations(step, traits, *first)):
+            return None
         positions = self.positions(chosen)
 
         def move_lane(lane: Array, agents: PyTree) -> PyTree:
             def move_one(slot: Array, agents: PyTree) -> PyTree:
-                position, draw = rows.cell((positions, noise), slot, lane)
-                return rows.update(agents, position, lambda old: step(traits, old, draw, rows.row(theta, lane)))
+                index, position, draw = rows.cell((chosen, positions, noise), slot, lane)
+                own, deployed = rows.row(self.traits, index), rows.row(theta, lane)
+                return rows.update(agents, position, lambda old: step(own, old, draw, deployed))
 
             return jax.lax.fori_loop(0, len(chosen), move_one, agents, unroll=min(len(chosen), rows.UNROLLED))
 

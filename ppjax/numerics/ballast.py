@@ -26,7 +26,6 @@ _ROWS = range(4, 64)  # shorter rows fill no vector, and longer ones need no hel
 
 def with_ballast(function: Callable[..., PyTree]) -> Callable[..., PyTree]:
     """`function`, with ballast on the rows that it sums and on those that it returns."""
-
     return lambda *args: jax.tree.map(_weigh, programs.rewritten(function, _weigh_sums, *args))
 
 

@@ -1,8 +1,8 @@
 """Ask XLA's CPU compiler for one native function in place of a kernel per operation.
 
-Starting a kernel takes longer than a whole simulated step. The request is
-an experimental hint, so it is made only for operations known to compile under it. Anything else
-runs as ordinary kernels: slower, with the same results.
+Starting a kernel takes longer than a whole simulated step. The request is an experimental hint, so
+it is made only for operations known to compile under it. Anything else runs as ordinary kernels:
+slower, with the same results.
 """
 
 import math

@@ -18,6 +18,11 @@ def equations(jaxpr: Any) -> Iterator[JaxprEqn]:
             yield from equations(inner)
 
 
+def operations(function: Callable[..., Any], *args: Any) -> list[str]:
+    """The name of every operation in `function(*args)`."""
+    return [equation.primitive.name for equation in equations(jax.make_jaxpr(function)(*args).jaxpr)]
+
+
 def rewritten(function: Callable[..., Any], rule: Rule, *args: Any) -> Any:
     """`function(*args)`, with `rule` evaluating each of its equations."""
     program, shapes = jax.make_jaxpr(function, return_shape=True)(*args)

@@ -132,7 +132,7 @@ def _near(problem: Problem, theta: PyTree) -> dict[str, Array]:
     samples, weights = thinned(x)
     weights /= weights.sum()
     gradients, hessians, lipschitz = _curvatures(problem, theta, samples)
-    motion = jax.jacfwd(lambda x: jax.vmap(lambda z: trees.flatten(z))(thinned(x)[0]))(x)
+    motion = jax.jacfwd(lambda x: jax.vmap(trees.flatten)(thinned(x)[0]))(x)
     likely = weights > 1e-9
     return {
         "mu": jnp.linalg.eigvalsh(jnp.tensordot(weights, hessians, 1)).min(),
@@ -146,7 +146,7 @@ def _near(problem: Problem, theta: PyTree) -> dict[str, Array]:
 def _over_states(problem: Problem, theta: PyTree) -> dict[str, Array]:
     chain: Any = problem.agents
     centre, unravel = ravel_pytree(theta)
-    values, at_rest = jax.vmap(lambda z: trees.flatten(z))(chain.values), chain.probabilities(theta)
+    values, at_rest = jax.vmap(trees.flatten)(chain.values), chain.probabilities(theta)
 
     def at(x: Array) -> dict[str, Array]:
         x = trees.flatten(problem.project(unravel(x)))
