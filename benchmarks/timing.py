@@ -36,9 +36,10 @@ def steps_for(call: Callable[[int], Any], duration: float) -> int:
     """How many steps take about `duration` seconds, or longer if the cost of starting would show."""
     fixed, steps = min(seconds(lambda: call(1)) for _ in range(2)), 4
     wanted = max(duration, min(8 * fixed, 10 * duration))
-    # A time that looks long enough is taken again, as one slow spell would otherwise cut the job short.
-    while any((extra := seconds(lambda: call(steps)) - fixed) < wanted / 4 for _ in range(2)):  # noqa: B023
-        steps *= 4
+    before = 0.0
+    # A time is trusted only if it grew in step with the job, as one slow spell would otherwise cut the job short.
+    while not wanted / 4 <= (extra := min(seconds(lambda: call(steps)) for _ in range(2)) - fixed) <= 8 * before:  # noqa: B023
+        before, steps = extra, 4 * steps
     return max(round(steps * wanted / extra), 1)
 
 
