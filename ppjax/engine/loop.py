@@ -15,9 +15,10 @@ from ppjax.engine.tile import Noise, Saved, State, Tile
 from ppjax.numerics import programs, rows
 from ppjax.numerics.native import natively
 from ppjax.numerics.squeezing import without_unit_axes
+from ppjax.numerics.tabulating import tabulated
 from ppjax.numerics.trees import Array
 
-_MOST_UNROLLED_OPERATIONS = 5000  # each thousand take about half a second to compile
+_MOST_UNROLLED_OPERATIONS = 10_000  # more take seconds longer to compile
 
 
 def advance(tile: Tile, state: State, done: Array, stops: Array, count: Array) -> tuple[State, Saved]:
@@ -74,8 +75,9 @@ def _unrolled_steps(tile: Tile, state: State, noise: Noise, origin: Array, begin
         own, live = rows.row(noise, offset, tile.layout.step_axis), (begin <= offset) & (offset < end)
         return without_unit_axes(tile.step, state, own, origin + 1 + offset, live)
 
-    operations = [it.primitive.name for it in programs.equations(jax.make_jaxpr(step)(begin, state).jaxpr)]
+    operations = programs.operations(step, begin, state)
     if "while" in operations:  # such as a solver's: the host is asked anyway, and a void step is dear
         return _looped_steps(tile, state, noise, origin, begin, end)
     at_once = power_of_two_below(min(tile.layout.block, _MOST_UNROLLED_OPERATIONS // len(operations)))
-    return lax.fori_loop(np.uint32(0), np.uint32(tile.layout.block), step, state, unroll=at_once)
+    body = tabulated(step, tile.layout.block, state)
+    return lax.fori_loop(np.uint32(0), np.uint32(tile.layout.block), body, state, unroll=at_once)
