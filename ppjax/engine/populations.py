@@ -32,7 +32,7 @@ class _Members(Crowd):
 
     def as_agent(self, method: Callable[..., PyTree]) -> Callable[..., PyTree]:
         """`method(agent, …)` as a function of that agent's traits."""
-        return lambda traits, *args, **keywords: method(self.population.agent(traits), *args, **keywords)
+        return lambda traits, *args: method(self.population.agent(traits), *args)
 
     def positions(self, indices: Array) -> Array:
         starts = jnp.arange(self.layout.lanes, dtype=jnp.uint32) * jnp.uint32(self.population.size)
