@@ -1,3 +1,3 @@
-from ppjax.front.cli import main
+from ppjax.cli.commands import main
 
 main()

@@ -6,7 +6,7 @@ import jax
 import pytest
 from hypothesis import settings
 
-from ppjax.front.cli import main
+from ppjax.cli.commands import main
 from ppjax.runner.job import Job
 
 # Test workers, and the commands that they start, may share one GPU.

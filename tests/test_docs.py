@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import ppjax as pp
-from ppjax.front import config
+from ppjax.cli import config
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -1,1 +1,1 @@
-"""The compiled loop, its layouts, the solvers and the statistics. Pure, and knows no particular problem."""
+"""The compiled loop, its tiles and its derivatives. Pure, and knows no particular problem."""

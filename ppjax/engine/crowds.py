@@ -6,12 +6,12 @@ from typing import NamedTuple, TypeAlias
 
 import jax
 
-from ppjax.engine.streams import Purpose, Streams, draw_each
-from ppjax.errors import PPJaxError
-from ppjax.model.agents import Agents, Chain, Context
-from ppjax.model.learner import Learner
-from ppjax.numerics import trees
-from ppjax.numerics.trees import Array, PyTree
+from ppjax.core import trees
+from ppjax.core.errors import PPJaxError
+from ppjax.core.streams import Purpose, Streams, draw_each
+from ppjax.core.trees import Array, PyTree
+from ppjax.model.agents.protocol import Agents, Chain, Context
+from ppjax.model.learners.protocol import Learner
 
 Keep: TypeAlias = Callable[[PyTree, PyTree], PyTree]
 

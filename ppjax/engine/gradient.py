@@ -8,15 +8,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from ppjax.analysis.statistics import Estimate, estimate
+from ppjax.core.errors import PPJaxError
+from ppjax.core.node import as_floats, as_leaves
+from ppjax.core.precision import entry_point
+from ppjax.core.streams import seed_words
+from ppjax.core.trees import Array, PyTree
+from ppjax.core.validation import require_count
 from ppjax.engine.simulate import simulate
-from ppjax.engine.statistics import Estimate, estimate
-from ppjax.engine.streams import seed_words
-from ppjax.errors import PPJaxError
-from ppjax.model.learner import Experiment
-from ppjax.numerics import compiling
-from ppjax.numerics.node import as_floats, as_leaves, require_count
-from ppjax.numerics.precision import entry_point
-from ppjax.numerics.trees import Array, PyTree
+from ppjax.model.experiment import Experiment
+from ppjax.tracing import compiling
 
 _MOST_FORWARD = 8  # numbers, past which reverse mode is cheaper
 _GROUPS = 16

@@ -8,10 +8,10 @@ from typing import TypeVar
 import jax
 import jax.numpy as jnp
 
-from ppjax.model.agents import Population
-from ppjax.model.learner import Experiment
-from ppjax.numerics import random, subsets, trees
-from ppjax.numerics.trees import PyTree
+from ppjax.core import random, subsets, trees
+from ppjax.core.trees import PyTree
+from ppjax.model.agents.protocol import Population
+from ppjax.model.experiment import Experiment
 
 T = TypeVar("T")
 

@@ -4,10 +4,10 @@ import jax
 import jax.numpy as jnp
 import psutil
 
+from ppjax.core import trees
+from ppjax.core.errors import PPJaxError
 from ppjax.engine.layout import Footprint, Layout
 from ppjax.engine.tile import Saved, Task, Tile
-from ppjax.errors import PPJaxError
-from ppjax.numerics import trees
 
 MOST_REPLICATES = 10**9
 

@@ -10,13 +10,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from ppjax.core import rows
+from ppjax.core.trees import Array
 from ppjax.engine.layout import power_of_two_below
 from ppjax.engine.tile import Noise, Saved, State, Tile
-from ppjax.numerics import programs, rows
-from ppjax.numerics.native import natively
-from ppjax.numerics.squeezing import without_unit_axes
-from ppjax.numerics.tabulating import tabulated
-from ppjax.numerics.trees import Array
+from ppjax.tracing import programs
+from ppjax.tracing.native import natively
+from ppjax.tracing.squeezing import without_unit_axes
+from ppjax.tracing.tabulating import tabulated
 
 _MOST_UNROLLED_OPERATIONS = 10_000  # more take seconds longer to compile
 

@@ -8,16 +8,18 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from ppjax.core import random, rows, trees
+from ppjax.core.streams import Purpose, Streams
+from ppjax.core.subsets import subset
+from ppjax.core.trees import Array, PyTree
 from ppjax.engine.crowds import Crowd, CrowdState, Keep, checked_step
 from ppjax.engine.layout import Layout
-from ppjax.engine.streams import Purpose, Streams
-from ppjax.model.agents import Context, Population
-from ppjax.model.learner import Learner
-from ppjax.numerics import dataflow, programs, random, rows, trees
-from ppjax.numerics.ballast import copied_with_ballast, with_ballast
-from ppjax.numerics.lanes import map_lanes
-from ppjax.numerics.subsets import subset
-from ppjax.numerics.trees import Array, PyTree
+from ppjax.model.agents.protocol import Context, Population
+from ppjax.model.learners.protocol import Learner
+from ppjax.tracing import dataflow, programs
+from ppjax.tracing.ballast import copied_with_ballast, with_ballast
+from ppjax.tracing.lanes import map_lanes
+from ppjax.tracing.native import natively
 
 # Operations that gain more from running across lanes than gathering costs.
 _WORTH_GATHERING = frozenset("cos dot_general erf exp expm1 log log1p logistic pow scan sin tanh while".split())
@@ -65,7 +67,7 @@ class _Members(Crowd):
         # Drawn in the order in which they will be stored, so that the two moves of the steps cancel.
         axis = self.layout.step_axis
         states = jnp.moveaxis(streams.states(Purpose.SUBSET, rounds), 0, axis)
-        return jnp.moveaxis(subset(states, size, active, 2 if axis == 0 else 1, self.layout.native), axis, 0)
+        return jnp.moveaxis(subset(states, size, active, 2 if axis == 0 else 1, self.layout.native, natively), axis, 0)
 
     def draw_samples(self, streams: Streams) -> Array:
         states = streams.states(Purpose.SAMPLE, self.learner.batch)

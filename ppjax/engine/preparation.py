@@ -5,17 +5,17 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from ppjax.engine.metrics import Metrics, resolve
-from ppjax.engine.snapshot import WithOptimum
-from ppjax.engine.solve import SAMPLES, Solution, solve
-from ppjax.engine.streams import seed_words
+from ppjax.analysis.equilibria import SAMPLES, Solution, solve
+from ppjax.analysis.metrics import Metrics, resolve
+from ppjax.analysis.snapshot import WithOptimum
+from ppjax.core import trees
+from ppjax.core.errors import PPJaxError
+from ppjax.core.streams import seed_words
+from ppjax.core.trees import PyTree
 from ppjax.engine.tile import Task
-from ppjax.errors import PPJaxError
-from ppjax.model.learner import Experiment, require_experiment
+from ppjax.model.experiment import Experiment, require_experiment
 from ppjax.model.problem import OptimalPoint, Problem, StablePoint
 from ppjax.model.risk import mean_field, risk_gradient
-from ppjax.numerics import trees
-from ppjax.numerics.trees import PyTree
 
 
 class Prepared(NamedTuple):

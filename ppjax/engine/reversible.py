@@ -7,11 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from ppjax.core import rows
+from ppjax.core.trees import Array
 from ppjax.engine.layout import Footprint
 from ppjax.engine.loop import blank_saves
 from ppjax.engine.tile import Noise, Saved, State, Tile
-from ppjax.numerics import rows
-from ppjax.numerics.trees import Array
 
 Carry = tuple[State, Saved]
 

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from ppjax.errors import PPJaxError
-from ppjax.numerics.node import require_count
+from ppjax.core.errors import PPJaxError
+from ppjax.core.validation import require_count
 
 # Round numbers, about evenly spaced on a log scale.
 _TENTHS = (10, 12, 15, 20, 25, 30, 40, 50, 60, 80)

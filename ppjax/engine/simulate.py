@@ -10,8 +10,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ppjax.engine.costs import costs
-from ppjax.engine.explanation import explain
+from ppjax.analysis.costs import costs
+from ppjax.analysis.diagnostics import explain
+from ppjax.analysis.metrics import Metrics
+from ppjax.analysis.results import Result
+from ppjax.core.errors import PPJaxError, PPJaxWarning
+from ppjax.core.precision import entry_point, to_numpy, under_transformation
+from ppjax.core.trees import Array
+from ppjax.core.validation import require_count
+from ppjax.engine.derivatives import evaluate_with_derivatives
 from ppjax.engine.layout import (
     Footprint,
     Layout,
@@ -22,19 +29,12 @@ from ppjax.engine.layout import (
 )
 from ppjax.engine.limits import MOST_REPLICATES, check_fits
 from ppjax.engine.loop import advance, join_saves
-from ppjax.engine.metrics import Metrics
 from ppjax.engine.preparation import prepare, unsolved_task
-from ppjax.engine.result import Result
 from ppjax.engine.reversible import advance_reversibly
 from ppjax.engine.saving import saved_steps
 from ppjax.engine.tile import Saved, State, Task, Tile
-from ppjax.errors import PPJaxError, PPJaxWarning
-from ppjax.model.learner import Experiment
-from ppjax.numerics import compiling
-from ppjax.numerics.derivatives import evaluate_with_derivatives
-from ppjax.numerics.node import require_count
-from ppjax.numerics.precision import entry_point, to_numpy, under_transformation
-from ppjax.numerics.trees import Array
+from ppjax.model.experiment import Experiment
+from ppjax.tracing import compiling
 
 _STOPS = 128  # saved steps are padded to a multiple of this, so that a longer run does not recompile
 

@@ -6,16 +6,17 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from ppjax.analysis.snapshot import Running, Snapshot
+from ppjax.core import rows, trees
+from ppjax.core.streams import Purpose, Streams, draw_each, replicate_states
+from ppjax.core.trees import Array, PyTree
 from ppjax.engine.crowds import Copies, Crowd, CrowdState, Keep
 from ppjax.engine.layout import Layout
 from ppjax.engine.populations import FewActive, ManyActive
-from ppjax.engine.snapshot import Running, Snapshot
-from ppjax.engine.streams import Purpose, Streams, draw_each, replicate_states
-from ppjax.model.agents import Chain, Context
-from ppjax.model.learner import Experiment
-from ppjax.numerics import dataflow, rows, trees
-from ppjax.numerics.ballast import with_ballast
-from ppjax.numerics.trees import Array, PyTree
+from ppjax.model.agents.protocol import Chain, Context
+from ppjax.model.experiment import Experiment
+from ppjax.tracing import dataflow
+from ppjax.tracing.ballast import with_ballast
 
 
 class Task(NamedTuple):

@@ -3,9 +3,10 @@
 import jax
 import jax.numpy as jnp
 
-from ppjax.numerics import trees
-from ppjax.numerics.node import Node, as_floats, require_non_negative
-from ppjax.numerics.trees import Array, PyTree
+from ppjax.core import trees
+from ppjax.core.node import Node, as_floats
+from ppjax.core.trees import Array, PyTree
+from ppjax.core.validation import require_non_negative
 
 
 class _Penalised(Node):

@@ -7,14 +7,15 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from ppjax.errors import PPJaxError
-from ppjax.model.agents import Chain, Population
-from ppjax.model.distributions import Distribution
+from ppjax.core import random
+from ppjax.core.errors import PPJaxError
+from ppjax.core.node import Node, as_floats
+from ppjax.core.trees import Array, PyTree
+from ppjax.core.validation import require
+from ppjax.model.agents.protocol import Chain, Population
+from ppjax.model.distributions.protocol import Distribution
 from ppjax.model.losses import LogisticLoss
-from ppjax.numerics import random
-from ppjax.numerics.node import Node, as_floats, require
-from ppjax.numerics.simplify import simplified
-from ppjax.numerics.trees import Array, PyTree
+from ppjax.tracing.simplify import simplified
 
 
 class StablePoint(Node):

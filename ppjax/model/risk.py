@@ -3,10 +3,10 @@
 import jax
 import jax.numpy as jnp
 
-from ppjax.model.distributions import Quadrature
+from ppjax.core import random, trees
+from ppjax.core.trees import Array, PyTree
+from ppjax.model.distributions.protocol import Quadrature
 from ppjax.model.problem import Problem
-from ppjax.numerics import random, trees
-from ppjax.numerics.trees import Array, PyTree
 
 
 def quadrature(problem: Problem, samples: int) -> Quadrature:

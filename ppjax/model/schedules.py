@@ -1,7 +1,8 @@
 """Step sizes whose constants are leaves. As in optax, the argument counts finished steps: k − 1."""
 
-from ppjax.numerics.node import Node, require, require_non_negative
-from ppjax.numerics.trees import Array, Scalar
+from ppjax.core.node import Node
+from ppjax.core.trees import Array, Scalar
+from ppjax.core.validation import require, require_non_negative
 
 
 class InverseTime(Node):

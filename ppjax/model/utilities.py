@@ -2,9 +2,10 @@
 
 import jax.numpy as jnp
 
-from ppjax.numerics import trees
-from ppjax.numerics.node import Node, require_non_negative
-from ppjax.numerics.trees import Array, PyTree, Scalar
+from ppjax.core import trees
+from ppjax.core.node import Node
+from ppjax.core.trees import Array, PyTree, Scalar
+from ppjax.core.validation import require_non_negative
 
 
 class _CostlyMoves(Node):

@@ -11,21 +11,21 @@ import jax
 import numpy as np
 from tqdm import tqdm
 
-from ppjax.engine.costs import costs, steps_within
-from ppjax.engine.explanation import explain
+from ppjax.analysis.costs import costs, steps_within
+from ppjax.analysis.diagnostics import explain
+from ppjax.analysis.equilibria import Solution
+from ppjax.analysis.results import Result
+from ppjax.core.errors import PPJaxError
 from ppjax.engine.layout import Footprint, Layout, choose_layout, footprint, in_passes, natively_if_possible
 from ppjax.engine.limits import check_fits, saved_shapes
 from ppjax.engine.preparation import Prepared, prepare, unsolved_task
-from ppjax.engine.result import Result
-from ppjax.engine.solve import Solution
 from ppjax.engine.tile import Saved, Task
-from ppjax.errors import PPJaxError
-from ppjax.runner import hosts, kernels
-from ppjax.runner.checkpoints import Checkpoints, Ledger
+from ppjax.runner import devices, hosts
 from ppjax.runner.job import Job, Pace
-from ppjax.runner.pool import run_jobs
-from ppjax.runner.progress import Record, cover, in_groups
 from ppjax.runner.request import Request
+from ppjax.runner.workers import run_jobs
+from ppjax.storage.checkpoints import Checkpoints, Ledger
+from ppjax.storage.records import Record, cover, in_groups
 
 _MOST_KEPT_STATE = 2 << 30  # bytes of final states, which let a run be extended with more steps
 
@@ -49,12 +49,12 @@ class Batch:
     note: Callable[[str], None]
 
     def __post_init__(self) -> None:
-        self.grid, self.mesh = self.request.grid, kernels.local_mesh()
+        self.grid, self.mesh = self.request.grid, devices.local_mesh()
         self.points: list[_Point] = []
         self.turns = itertools.cycle(range(jax.process_count()))
         # Hosts may differ, but all must cut the replicates into the same tiles.
-        threads, devices = hosts.gather(np.array([self.workers, self.mesh.size])).T
-        self.all_workers, self.most_devices = int(threads @ devices), int(devices.max())
+        threads, cards = hosts.gather(np.array([self.workers, self.mesh.size])).T
+        self.all_workers, self.most_devices = int(threads @ cards), int(cards.max())
 
     def run(self, progress: bool) -> Result:
         saves = [self._steps(number) for number in range(len(self.grid.points))]
@@ -85,7 +85,7 @@ class Batch:
         """Compile once, rather than in every worker."""
 
         def compiled(layout: Layout) -> Layout:
-            placed, tile = kernels.place(task, self.mesh, kernels.SHARED), Record(0, 0, layout, self.request.start)
+            placed, tile = devices.place(task, self.mesh, devices.SHARED), Record(0, 0, layout, self.request.start)
             Job(placed, [tile], self.mesh, np.array([tile.done]), Pace(), keeps_state=False).compile()
             return layout
 
@@ -136,7 +136,7 @@ class Batch:
 
         all_states = len(self.grid.points) * self.replicates * needs.state
         keeps_state = isinstance(self.ledger, Checkpoints) and all_states <= _MOST_KEPT_STATE
-        task, pace = kernels.place(task, self.mesh, kernels.SHARED), Pace()
+        task, pace = devices.place(task, self.mesh, devices.SHARED), Pace()
         return (Job(task, group, self.mesh, stops, pace, keeps_state) for group in in_groups(mine, self.mesh.size))
 
     def _collect(self, number: int) -> Result:

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 from jax.experimental import multihost_utils
 
-from ppjax.errors import PPJaxError
+from ppjax.core.errors import PPJaxError
 
 
 def join() -> None:

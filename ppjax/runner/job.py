@@ -8,10 +8,10 @@ import jax
 import numpy as np
 from jax.sharding import Mesh
 
+from ppjax.core.errors import PPJaxError
 from ppjax.engine.tile import State, Task
-from ppjax.errors import PPJaxError
-from ppjax.runner import kernels
-from ppjax.runner.progress import Record
+from ppjax.runner import devices
+from ppjax.storage.records import Record
 
 _SECONDS_PER_CALL = 0.2  # between chances to report progress, save or stop
 
@@ -86,14 +86,14 @@ class Job:
     def _call(self, stops: np.ndarray, count: int) -> list[jax.Array]:
         where = self.task, self.layout, self.mesh, self.firsts
         state = self._first_state() if self.state is None else self.state
-        self.state, saved = kernels.advance(*where, state, self.done, stops, count)
+        self.state, saved = devices.advance(*where, state, self.done, stops, count)
         return jax.block_until_ready(jax.tree.leaves(saved))
 
     def _first_state(self) -> State:
-        state = kernels.start(self.task, self.layout, self.mesh, self.firsts, self.done)
+        state = devices.start(self.task, self.layout, self.mesh, self.firsts, self.done)
         if self.tiles[0].state is None:
             return state
         leaves = [np.concatenate(parts) for parts in zip(*(tile.state or () for tile in self.padded), strict=True)]
         if [(x.shape, x.dtype) for x in leaves] != [(x.shape, x.dtype) for x in jax.tree.leaves(state)]:
             raise PPJaxError("the checkpoints hold a state that does not fit this experiment; use a new folder")
-        return kernels.place(jax.tree.unflatten(jax.tree.structure(state), leaves), self.mesh, kernels.SPLIT)
+        return devices.place(jax.tree.unflatten(jax.tree.structure(state), leaves), self.mesh, devices.SPLIT)

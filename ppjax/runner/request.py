@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from ppjax.engine import metrics as metrics_module
-from ppjax.engine.metrics import Metrics
-from ppjax.runner.checkpoints import FORMAT_VERSION
-from ppjax.runner.grid import Grid
-from ppjax.runner.identity import describe
+from ppjax.analysis import metrics as metrics_module
+from ppjax.analysis.metrics import Metrics
+from ppjax.runner.sweeps import Grid
+from ppjax.storage.checkpoints import FORMAT_VERSION
+from ppjax.storage.identity import describe
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,54 +1,95 @@
-"""Carry out a request: in one batch, or in growing ones until it is precise enough."""
+"""`pp.run`: a preset, a factory or an experiment in; a result, and its files, out."""
 
-import dataclasses
-import math
-import warnings
+import contextlib
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import Any
 
+import jax
 import numpy as np
 
-from ppjax.engine.layout import footprint
-from ppjax.engine.preparation import unsolved_task
-from ppjax.engine.result import Result
-from ppjax.errors import PPJaxError, PPJaxWarning
-from ppjax.runner.batch import Batch
-from ppjax.runner.checkpoints import Ledger
-from ppjax.runner.folder import Folder
+from ppjax.analysis.metrics import Metrics, named
+from ppjax.analysis.results import Result
+from ppjax.core.errors import PPJaxError
+from ppjax.core.precision import under_transformation
+from ppjax.core.streams import seed_words
+from ppjax.core.validation import require, require_count
+from ppjax.engine.limits import MOST_REPLICATES
+from ppjax.engine.saving import saved_steps
+from ppjax.model.experiment import Experiment
+from ppjax.runner import hosts, outputs
+from ppjax.runner.replication import carry_out
 from ppjax.runner.request import Request
-
-_FIRST_BATCH = 64  # enough that a small standard error is not just luck
-
-
-def carry_out(request: Request, folder: Folder | None, workers: int, progress: bool) -> Result:
-    for number in range(len(request.grid.points)):  # bad input at any point stops the run before it starts
-        footprint(unsolved_task(request.grid.build(number), request.seed, request.metrics).experiment)
-    ledger, notes = folder.checkpoints if folder else Ledger(), []
-
-    def note(text: str) -> None:
-        if text not in notes:
-            notes.append(text)
-            warnings.warn(text, PPJaxWarning, stacklevel=2)
-
-    replicates = request.replicates
-    if request.precision:
-        replicates = min(replicates, max(_FIRST_BATCH, folder.replicates_before if folder else 0))
-    while True:
-        if folder:
-            folder.aim_for(replicates)
-        result = Batch(request, replicates, ledger, workers, note).run(progress)
-        if not request.precision or (shortfall := _relative_error(result) / request.precision) <= 1:
-            break
-        if replicates == request.replicates:
-            left = _relative_error(result)
-            note(f"at the cap of {replicates:,} replicates, the relative standard error is still {left:.2g}")
-            break
-        replicates = min(request.replicates, math.ceil(replicates * np.clip(1.1 * shortfall**2, 1.25, 16)))
-    return dataclasses.replace(result, notes=tuple(notes))
+from ppjax.runner.resuming import claim
+from ppjax.runner.sweeps import Grid
+from ppjax.runner.workers import default_workers
 
 
-def _relative_error(result: Result) -> float:
-    """Of the first metric at the last step, at the worst sweep point that has not diverged."""
-    if not result.scalar_metrics:
-        raise PPJaxError("precision needs a target, or a metric that is one number")
-    mean, stderr, _, _ = result.estimate(result.scalar_metrics[0])
-    with np.errstate(all="ignore"):
-        return float(np.nan_to_num(stderr[..., -1] / np.abs(mean[..., -1]), posinf=1e6).max())
+def run(
+    experiment: Experiment | Callable[..., Experiment],
+    seed: Any = 0,
+    *,
+    steps: int,
+    replicates: int = 20,
+    settings: Mapping[str, Any] | None = None,
+    sweep: Mapping[str, Iterable[Any]] | None = None,
+    save_at: Iterable[int] | None = None,
+    metrics: Metrics = (),
+    precision: float | None = None,
+    out: str | Path | None = None,
+    per: str | None = None,
+    against: str | None = None,
+    start: int = 0,
+    workers: int | None = None,
+    progress: bool = True,
+    on_result: Callable[[Result], None] | None = None,
+) -> Result:
+    """Simulate on all cores, devices and hosts, with the draws that `simulate` would make.
+
+    `experiment` is an `Experiment`, or a preset or function that builds one from `settings`.
+    `sweep` gives lists of values for more of its keys; every combination is run on shared draws.
+    With `precision`, replicates are added until the last error's relative standard error is that
+    small, up to `replicates`. With `out`, the run is checkpointed in that folder, resumes from it,
+    and leaves its results there, plotted `against` any unit. `on_result` is called before those
+    files are written. `per` is what `steps` and `save_at` count: steps, samples, rounds or
+    deployments. A sweep over `learner` counts samples by default.
+    """
+    if under_transformation():
+        raise PPJaxError("pp.run is host code; under jit, grad or vmap, use pp.simulate")
+    require("precision", precision, "above 0", lambda value: value > 0)
+    with jax.enable_x64(True):
+        request = Request(
+            as_grid(experiment, settings or {}, sweep or {}),
+            np.asarray(seed_words(seed)),
+            require_count("start", start, least=0),
+            saved_steps(steps, save_at, start),
+            require_count("replicates", replicates, least=2 if precision else 1, most=MOST_REPLICATES),
+            named(metrics),
+            precision,
+            per or ("samples" if "learner" in (sweep or {}) else "steps"),
+        )
+        outputs.check_names(request, against)
+        workers = default_workers() if workers is None else require_count("workers", workers, most=4096)
+        with claim(Path(out), request) if out is not None else contextlib.nullcontext() as folder:
+            result = carry_out(request, folder, workers, progress)
+            if on_result:
+                on_result(result)
+            if folder and hosts.is_first():
+                folder.record()
+                outputs.write(result, folder.path, folder.manifest, against)
+    return result
+
+
+def as_grid(experiment: Any, settings: Mapping[str, Any], sweep: Mapping[str, Iterable[Any]]) -> Grid:
+    if callable(experiment):
+        return Grid(experiment, settings, sweep)
+    if hasattr(experiment, "recipe"):
+        factory, own_settings = experiment.recipe
+        return Grid(factory, {**own_settings, **settings}, sweep)
+    if settings or sweep:
+        raise PPJaxError("to set or sweep keys, pass a preset, or a function that builds the experiment from them")
+
+    def custom() -> Experiment:
+        return experiment
+
+    return Grid(custom, {}, {})

@@ -9,20 +9,21 @@ import jax
 import numpy as np
 from jax.flatten_util import ravel_pytree
 
+from ppjax.analysis.equilibria import SAMPLES, solve
+from ppjax.analysis.settling import are_apart, limit_point
+from ppjax.core import trees
+from ppjax.core.errors import PPJaxError, unknown
+from ppjax.core.precision import entry_point
+from ppjax.core.trees import Array, PyTree
 from ppjax.engine.saving import saved_steps
-from ppjax.engine.settling import are_apart, limit_point
-from ppjax.engine.solve import SAMPLES, solve
-from ppjax.errors import PPJaxError, unknown
-from ppjax.model.learner import Experiment, require_experiment
+from ppjax.model.experiment import Experiment, require_experiment
 from ppjax.model.problem import Problem
 from ppjax.model.risk import mean_field, quadrature
 from ppjax.model.schedules import InverseTime
-from ppjax.numerics import compiling, trees
-from ppjax.numerics.precision import entry_point
-from ppjax.numerics.trees import Array, PyTree
 from ppjax.theory import theorem
 from ppjax.theory.constants import Kind, Quantity, constants, weakest
 from ppjax.theory.theorem import Theorem
+from ppjax.tracing import compiling
 
 _GIVEN = Theorem._fields[:-1]
 

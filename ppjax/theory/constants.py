@@ -8,20 +8,21 @@ import jax.numpy as jnp
 import numpy as np
 from jax.flatten_util import ravel_pytree
 
-from ppjax.engine.settling import forgetting_rate
-from ppjax.errors import PPJaxError
-from ppjax.model.agents import PerAgent, Population
-from ppjax.model.ascent import GradientAscent
-from ppjax.model.chains import Immediate
-from ppjax.model.distributions import GaussianNoise
-from ppjax.model.finite import FiniteChain
+from ppjax.analysis.settling import forgetting_rate
+from ppjax.core import trees
+from ppjax.core.errors import PPJaxError
+from ppjax.core.trees import Array, PyTree
+from ppjax.model.agents.chains import Immediate
+from ppjax.model.agents.finite_chain import FiniteChain
+from ppjax.model.agents.gradient_ascent import GradientAscent
+from ppjax.model.agents.protocol import PerAgent, Population
+from ppjax.model.distributions.gaussian import GaussianNoise
 from ppjax.model.losses import LogisticLoss
 from ppjax.model.problem import Problem
 from ppjax.model.risk import flat_gradient, quadrature, support
 from ppjax.model.utilities import QuadraticUtility
-from ppjax.numerics import compiling, trees
-from ppjax.numerics.trees import Array, PyTree
 from ppjax.theory.poisson import finite_solution, is_linear
+from ppjax.tracing import compiling
 
 Kind = Literal["exact", "bounded", "estimated"]
 _SAMPLES = 4096

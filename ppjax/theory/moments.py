@@ -5,9 +5,10 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from ppjax.core import trees
+from ppjax.core.trees import Array
 from ppjax.model.learners.sa import SA
-from ppjax.numerics import compiling, trees
-from ppjax.numerics.trees import Array
+from ppjax.tracing import compiling
 
 
 class Moments(NamedTuple):

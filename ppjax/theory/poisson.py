@@ -6,16 +6,16 @@ import jax
 import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
 
-from ppjax.engine.solve import require_problem
-from ppjax.errors import PPJaxError
-from ppjax.model.chains import Autoregressive, Immediate
-from ppjax.model.distributions import Gaussian
-from ppjax.model.finite import FiniteChain
+from ppjax.analysis.equilibria import require_problem
+from ppjax.core.errors import PPJaxError
+from ppjax.core.precision import entry_point
+from ppjax.core.trees import Array, PyTree
+from ppjax.model.agents.chains import Autoregressive, Immediate
+from ppjax.model.agents.finite_chain import FiniteChain
+from ppjax.model.distributions.gaussian import Gaussian
 from ppjax.model.losses import SquaredLoss
 from ppjax.model.problem import Problem
 from ppjax.model.risk import flat_gradient
-from ppjax.numerics.precision import entry_point
-from ppjax.numerics.trees import Array, PyTree
 
 
 def is_linear(problem: Problem) -> bool:

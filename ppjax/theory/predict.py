@@ -17,25 +17,26 @@ import jax.numpy as jnp
 import numpy as np
 from jax.flatten_util import ravel_pytree
 
-from ppjax.engine import settling
+from ppjax.analysis import settling
+from ppjax.core import random, trees
+from ppjax.core.errors import PPJaxError
+from ppjax.core.precision import entry_point
+from ppjax.core.trees import Array, PyTree
 from ppjax.engine.preparation import prepare, unsolved_task
 from ppjax.engine.saving import saved_steps
-from ppjax.errors import PPJaxError
-from ppjax.model.agents import Population
-from ppjax.model.ascent import BestResponse
-from ppjax.model.chains import Autoregressive, Immediate
-from ppjax.model.distributions import Gaussian
-from ppjax.model.gaussian_chains import GradualMean
-from ppjax.model.learner import Experiment, require_experiment
+from ppjax.model.agents.chains import Autoregressive, Immediate
+from ppjax.model.agents.gaussian_chains import GradualMean
+from ppjax.model.agents.gradient_ascent import BestResponse
+from ppjax.model.agents.protocol import Population
+from ppjax.model.distributions.gaussian import Gaussian
+from ppjax.model.experiment import Experiment, require_experiment
 from ppjax.model.learners.sa import SA
 from ppjax.model.problem import Problem
 from ppjax.model.risk import decoupled_risk, flat_gradient, quadrature, support
-from ppjax.numerics import compiling, dataflow, random, trees
-from ppjax.numerics.precision import entry_point
-from ppjax.numerics.trees import Array, PyTree
 from ppjax.theory import moments
 from ppjax.theory.moments import Linear, Moments
 from ppjax.theory.theorem import require_plain_sa, step_sizes
+from ppjax.tracing import compiling, dataflow
 
 _SEGMENT = 0.01  # the share of k over which the step size is held still
 _MOST_ENTRIES = 300

@@ -7,11 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from ppjax.errors import PPJaxError
-from ppjax.model.learner import Learner
+from ppjax.core.errors import PPJaxError
+from ppjax.core.trees import Array
+from ppjax.model.learners.protocol import Learner
 from ppjax.model.learners.sa import SA
-from ppjax.numerics import compiling
-from ppjax.numerics.trees import Array
+from ppjax.tracing import compiling
 
 
 class Theorem(NamedTuple):

@@ -4,11 +4,11 @@ from typing import Any
 
 import jax
 
-from ppjax.model.learners.response import FitsResponse
+from ppjax.core import trees
+from ppjax.core.trees import Array, PyTree
 from ppjax.model.learners.sa import SA, SAState
+from ppjax.model.learners.slope_fitting import FitsResponse
 from ppjax.model.problem import Problem
-from ppjax.numerics import trees
-from ppjax.numerics.trees import Array, PyTree
 
 
 def _moved_loss(problem: Problem, samples: PyTree, deployed: PyTree, model: PyTree, instead: PyTree) -> Array:

@@ -9,12 +9,13 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from ppjax.errors import PPJaxError
-from ppjax.model.learner import Learner
+from ppjax.core import trees
+from ppjax.core.errors import PPJaxError
+from ppjax.core.node import static
+from ppjax.core.trees import Array, PyTree
+from ppjax.core.validation import require_non_negative
+from ppjax.model.learners.protocol import Learner
 from ppjax.model.problem import Problem
-from ppjax.numerics import trees
-from ppjax.numerics.node import require_non_negative, static
-from ppjax.numerics.trees import Array, PyTree
 
 # Optax has no list of what an optimiser needs, but the types in its state give it away.
 _REFUSED = {

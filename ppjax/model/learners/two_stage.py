@@ -6,12 +6,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ppjax.model.learner import Learner
+from ppjax.core import random, rows, trees
+from ppjax.core.node import static
+from ppjax.core.trees import Array, PyTree
+from ppjax.core.validation import require_count
+from ppjax.model.learners.protocol import Learner
 from ppjax.model.problem import Problem
-from ppjax.numerics import linear, random, rows, trees
-from ppjax.numerics.maximize import minimize_tree
-from ppjax.numerics.node import require_count, static
-from ppjax.numerics.trees import Array, PyTree
+from ppjax.solvers import linear
+from ppjax.solvers.ascent import minimize_tree
 
 
 class TwoStageState(NamedTuple):

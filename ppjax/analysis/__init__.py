@@ -1,0 +1,1 @@
+"""Equilibria, metrics, statistics and results."""

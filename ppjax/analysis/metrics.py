@@ -1,0 +1,148 @@
+"""The built-in metrics, and asking for metrics by name."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, TypeAlias
+
+import jax
+import jax.numpy as jnp
+
+from ppjax.analysis.snapshot import Metric, Running, Snapshot, WithOptimum
+from ppjax.core import trees
+from ppjax.core.errors import PPJaxError, unknown
+from ppjax.core.node import as_leaves
+from ppjax.core.trees import Array, PyTree
+from ppjax.model import risk as expected
+from ppjax.model.agents.protocol import Population
+
+Metrics: TypeAlias = str | Iterable[str] | Mapping[str, Any]
+
+
+def weighted_average(metric: Metric) -> Running:
+    """Σγ_k·metric_k / Σγ_k: its expectation at an index drawn with odds γ_k, as in the paper's corollary."""
+    return Running(jax.tree_util.Partial(_weighted_term, as_leaves(metric, "metric")), _ratio)
+
+
+def _weighted_term(metric: Metric, now: Snapshot) -> tuple[Array, Array]:
+    learner: Any = now.experiment.learner
+    if getattr(learner, "step_size", None) is None:
+        raise PPJaxError("a weighted average needs a learner with a step_size")
+    return learner.gamma(now.step) * metric(now), learner.gamma(now.step) * jnp.ones(())
+
+
+def _ratio(totals: tuple[Array, Array], now: Snapshot) -> Array:
+    return totals[0] / jnp.where(totals[1] > 0, totals[1], 1)
+
+
+def squared_error(now: Snapshot) -> Array:
+    return trees.squared_distance(now.theta, now.target)
+
+
+def theta(now: Snapshot) -> PyTree:
+    return now.theta
+
+
+def deployed(now: Snapshot) -> PyTree:
+    return now.experiment.learner.deployment(now.learner)
+
+
+def risk(now: Snapshot) -> Array:
+    return now.expected(expected.risk)
+
+
+def mean_field(now: Snapshot) -> Array:
+    return trees.dot(*[now.expected(expected.mean_field)] * 2)
+
+
+def risk_gradient(now: Snapshot) -> Array:
+    return trees.dot(*[now.expected(expected.risk_gradient)] * 2)
+
+
+def distance_to_optimum(now: Snapshot) -> Array:
+    return trees.squared_distance(now.theta, now.optimum)
+
+
+def excess_risk(now: Snapshot) -> Array:
+    return risk(now) - now.expected(expected.risk, now.optimum)
+
+
+def _loss_and_count(now: Snapshot) -> tuple[Array, Array]:
+    return now.experiment.problem.batch_loss(now.deployed, now.samples), jnp.ones(())
+
+
+def _regret(totals: tuple[Array, Array], now: Snapshot) -> Array:
+    return totals[0] - totals[1] * now.expected(expected.risk, now.optimum)
+
+
+def accuracy(now: Snapshot) -> Array:
+    """On a population as it stands, and otherwise on D(θ)."""
+    problem = now.experiment.problem
+    if isinstance(problem.agents, Population):
+        samples, weights = _each_agent(now, "sample"), 1 / problem.agents.size
+    else:
+        samples, weights = now.expected(expected.support)
+    if not hasattr(problem.loss, "predict"):
+        raise PPJaxError("accuracy needs a loss with a method predict(theta, x), such as pp.LogisticLoss")
+    x, y = samples
+    return jnp.sum(weights * (jax.vmap(problem.loss.predict, (None, 0))(now.theta, x) == y))
+
+
+def cost_by_group(groups: Any, count: int) -> Metric:
+    """The mean cost of moving in each of `count` groups, given each agent's group number."""
+    return jax.tree_util.Partial(_cost_by_group, jnp.arange(count)[:, None] == groups)
+
+
+def _cost_by_group(membership: Array, now: Snapshot) -> Array:
+    return membership @ _each_agent(now, "cost") / membership.sum(1)
+
+
+def cost_by_label(now: Snapshot) -> Array:
+    return cost_by_group(_each_agent(now, "sample")[1], 2)(now)
+
+
+def _each_agent(now: Snapshot, method: str) -> PyTree:
+    population = now.experiment.problem.agents
+    if not isinstance(population, Population) or not hasattr(population, "cost" if method == "cost" else "sample"):
+        raise PPJaxError("the cost of moving needs a population with a method cost(state), such as pp.GradientAscent")
+    return jax.vmap(lambda traits, state: getattr(population.agent(traits), method)(state))(
+        population.traits(), now.agents
+    )
+
+
+BUILT_IN: dict[str, Any] = {
+    "mse": squared_error,
+    "theta": theta,
+    "deployed": deployed,
+    "risk": risk,
+    "mean_field": mean_field,
+    "risk_gradient": risk_gradient,
+    "average_mean_field": weighted_average(mean_field),
+    "average_risk_gradient": weighted_average(risk_gradient),
+    "distance_to_optimum": WithOptimum(distance_to_optimum),
+    "excess_risk": WithOptimum(excess_risk),
+    "regret": WithOptimum(Running(_loss_and_count, _regret)),
+    "accuracy": accuracy,
+    "cost_by_label": cost_by_label,
+}
+
+
+def named(metrics: Metrics) -> dict[str, Any]:
+    """Any way of asking for metrics, as a dictionary."""
+    names = [metrics] if isinstance(metrics, str) else metrics
+    asked: dict[str, Any] = dict(metrics) if isinstance(metrics, Mapping) else {name: name for name in names}
+    for name, metric in asked.items():
+        if not isinstance(name, str) or not name.isidentifier():
+            raise PPJaxError("name each metric with one word, as in metrics={'first': lambda now: now.theta[0]}")
+        if name == "mse" != metric:
+            raise PPJaxError("the name 'mse' is taken by the squared error, which is always saved")
+        if isinstance(metric, str) and metric not in BUILT_IN:
+            raise unknown("metric", metric, BUILT_IN)
+    return asked
+
+
+def resolve(metrics: Metrics, has_target: bool) -> dict[str, Any]:
+    """The functions to evaluate. The squared error is always one; with no target, θ is the default."""
+    asked = named(metrics)
+    if "mse" in asked and not has_target:
+        raise PPJaxError("the problem has no target, so there is no mse to save")
+    asked = {"mse": "mse", **asked} if has_target else asked or {"theta": "theta"}
+    return {name: as_leaves(BUILT_IN[it] if isinstance(it, str) else it, name) for name, it in asked.items()}

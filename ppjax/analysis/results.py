@@ -1,0 +1,177 @@
+"""What a simulation returns."""
+
+import dataclasses
+import html
+import itertools
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import jax
+import numpy as np
+
+from ppjax.analysis import statistics
+from ppjax.analysis.statistics import CONFIDENCE, Estimate
+from ppjax.core.errors import PPJaxError, unknown
+from ppjax.core.trees import PyTree, is_traced
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def _static(default: Any) -> Any:
+    return dataclasses.field(default=default, metadata={"static": True})
+
+
+def _concrete(tree: PyTree) -> PyTree:
+    """NumPy keeps float64 even after the caller has left `jax.enable_x64`."""
+    return tree if is_traced(tree) else jax.tree.map(np.asarray, tree)
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Result:
+    """Every replicate's metrics at the saved steps, and their means.
+
+    Arrays have axes [*sweep, step], and those of `values` go on with [replicate, …].
+    """
+
+    values: dict[str, PyTree]
+    finite: Any  # whether each replicate's θ is still finite
+    spent: dict[str, Any]  # the steps, samples, agent rounds and deployments so far
+    saved_steps: tuple[int, ...] = _static(())
+    axes: tuple[tuple[str, tuple[Any, ...]], ...] = _static(())
+    notes: tuple[str, ...] = _static(())  # what the run warned of
+    unit: str = _static("steps")  # what `steps` counts
+
+    @property
+    def steps(self) -> np.ndarray:
+        return np.array(self.saved_steps)
+
+    @property
+    def samples(self) -> Any:
+        return self.spent["samples"]
+
+    @property
+    def rounds(self) -> Any:
+        return self.spent["rounds"]
+
+    @property
+    def deployments(self) -> Any:
+        return self.spent["deployments"]
+
+    @property
+    def points(self) -> list[dict[str, Any]]:
+        """Each sweep point's settings, in the order of the flattened leading axes."""
+        return [dict(zip(self.sweep, values, strict=True)) for values in itertools.product(*self.sweep.values())]
+
+    @property
+    def sweep(self) -> dict[str, tuple[Any, ...]]:
+        """Each swept key's values, in the order of the leading axes."""
+        return dict(self.axes)
+
+    @property
+    def replicates(self) -> int:
+        return self.finite.shape[-1]
+
+    @property
+    def diverged(self) -> Any:
+        """How many replicates have overflowed. They stay in the mean, which is then not finite."""
+        return (~_concrete(self.finite)).sum(-1)
+
+    @property
+    def mse(self) -> Any:
+        """The estimate of E‖θ_k − target‖²."""
+        return self._values("mse").mean(-1)
+
+    @property
+    def stderr(self) -> Any:
+        return self.estimate().stderr
+
+    @property
+    def ci_low(self) -> Any:
+        return self.estimate().ci_low
+
+    @property
+    def ci_high(self) -> Any:
+        return self.estimate().ci_high
+
+    def estimate(self, metric: str = "mse", confidence: float = CONFIDENCE) -> Estimate:
+        """Any metric's mean over replicates, with its standard error and confidence interval."""
+        leaves, structure = jax.tree.flatten(self._values(metric))
+        axis = self.finite.ndim - 1
+        each = [statistics.estimate(leaf, axis, confidence, positive=metric == "mse") for leaf in leaves]
+        return Estimate(*(jax.tree.unflatten(structure, field) for field in zip(*each, strict=True)))
+
+    def rate(self, metric: str = "mse", *, since: float | None = None, confidence: float = CONFIDENCE) -> Estimate:
+        """The exponent p in metric ∝ kᵖ, fitted from step `since`: by default, over the last decade."""
+        used = (self.steps > 0) & (self.steps >= (self.steps[-1] / 10 if since is None else since))
+        if used.sum() < 2:
+            raise PPJaxError("a rate needs two saved steps to fit; save more, or pass an earlier `since`")
+        return statistics.fit_slope(self.steps[used], self._values(metric)[..., used, :], confidence)
+
+    def difference(self, metric: str = "mse", /, **baseline: Any) -> Estimate:
+        """Each sweep point minus the one whose keys are as in `baseline`: by default, the first point.
+
+        Points share their draws, so the error is that of paired differences.
+        """
+        baseline = baseline or {key: values[0] for key, values in self.axes}
+        dropped = tuple(axis for axis, key in enumerate(self.sweep) if key in baseline)
+        reference = np.expand_dims(self.select(**baseline)._values(metric), dropped)
+        with np.errstate(invalid="ignore"):
+            return statistics.estimate(self._values(metric) - reference, self.finite.ndim - 1)
+
+    def select(self, **point: Any) -> "Result":
+        """The part of a sweep where the named keys have the given values."""
+        for key, value in point.items():
+            if key not in self.sweep:
+                raise unknown("swept key", key, self.sweep)
+            if value not in self.sweep[key]:
+                raise unknown(f"value of {key}", value, map(str, self.sweep[key]))
+        index = tuple(values.index(point[key]) if key in point else slice(None) for key, values in self.axes)
+        rest = tuple((key, values) for key, values in self.axes if key not in point)
+        return dataclasses.replace(jax.tree.map(lambda leaf: leaf[index], self), axes=rest)
+
+    def to_frame(self) -> "pd.DataFrame":
+        """The table in `summary.csv`: a row for each sweep point and saved step."""
+        import pandas as pd  # slow to import
+
+        index = pd.MultiIndex.from_product([*self.sweep.values(), self.steps], names=[*self.sweep, "step"])
+        error = self.estimate() if "mse" in self.values else Estimate(*[np.nan] * 4)
+        columns = dict(zip(("mse", "stderr", "ci_low", "ci_high"), error, strict=True))
+        columns |= {"replicates": self.replicates, "diverged": self.diverged}
+        for name in self.scalar_metrics:
+            if name != "mse":
+                columns[name], columns[f"{name}_stderr"], _, _ = self.estimate(name)
+        flat = {name: np.broadcast_to(column, self.diverged.shape).ravel() for name, column in columns.items()}
+        return pd.DataFrame(flat, index).reset_index()
+
+    @property
+    def scalar_metrics(self) -> list[str]:
+        """The metrics that are one number for each replicate, `mse` first."""
+        names = [name for name, value in self.values.items() if getattr(value, "ndim", None) == self.finite.ndim]
+        return sorted(names, key=lambda name: name != "mse")
+
+    def __repr__(self) -> str:
+        sweep = "".join(f", {len(values)} values of {key}" for key, values in self.axes)
+        saves = f"{len(self.saved_steps)} saved steps up to {self.saved_steps[-1]:,}"
+        return f"<Result: {', '.join(self.values)} of {self.replicates:,} replicates at {saves}{sweep}>"
+
+    def _repr_html_(self) -> str:
+        frame = self.to_frame()
+        last = frame[frame.step == self.saved_steps[-1]] if self.axes else frame.iloc[::-10].iloc[::-1]
+        table = last.to_html(index=False, float_format="{:.4g}".format, max_rows=40, escape=True)
+        return "".join(f"<p>{html.escape(line)}</p>" for line in (repr(self)[1:-1], *self.notes)) + table
+
+    def _values(self, metric: str) -> PyTree:
+        if metric == "mse" and metric not in self.values:
+            raise PPJaxError(f"the problem has no target, so there is no mse; saved: {', '.join(self.values)}")
+        if metric not in self.values:
+            raise unknown("metric", metric, self.values)
+        return _concrete(self.values[metric])
+
+
+def label(point: Mapping[str, Any]) -> str:
+    """A sweep point, as in eps=0.1, batch=2."""
+    return ", ".join(
+        f"{key}={value:g}" if isinstance(value, float) else f"{key}={value}" for key, value in point.items()
+    )

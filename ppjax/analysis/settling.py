@@ -1,0 +1,112 @@
+"""Where agents settle when θ is held still, how fast, and where that leads the learner."""
+
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.flatten_util import ravel_pytree
+
+from ppjax.analysis.equilibria import SAMPLES, Solution, require_problem, solve
+from ppjax.core import random, rows, trees
+from ppjax.core.errors import PPJaxError
+from ppjax.core.node import static
+from ppjax.core.precision import entry_point
+from ppjax.core.trees import Array, PyTree
+from ppjax.model.agents.chains import Autoregressive, Immediate
+from ppjax.model.agents.protocol import Agents, Context, Population
+from ppjax.model.distributions.protocol import Distribution
+from ppjax.model.problem import Problem
+from ppjax.model.risk import mean_field
+from ppjax.tracing import compiling, dataflow
+
+_RELAXATIONS = 16  # after which e⁻¹⁶ of the start is left
+_MOST_ROUNDS = 2**17
+_BUDGET = 2**23  # rounds simulated for one expectation
+
+
+class Settled(Distribution):
+    """The law of one agent after `rounds` rounds at a fixed θ."""
+
+    agents: Agents
+    rounds: int = static()
+
+    def draw(self, key: Array) -> Array:
+        return jax.random.bits(key, (), jnp.uint64)
+
+    def one_agent(self, noise: Array) -> Agents:
+        if not isinstance(self.agents, Population):
+            return self.agents
+        return self.agents.agent(rows.row(self.agents.traits(), random.index(random.as_key(noise), self.agents.size)))
+
+    def step(self, theta: PyTree, noise: Array, state: PyTree, k: Array) -> PyTree:
+        agent = self.one_agent(noise)
+        if isinstance(agent, Population) and agent.statistic(state) is not None:
+            raise PPJaxError("agents who read a population statistic cannot be followed one at a time")
+        return agent.step(state, theta, agent.draw(random.as_key(random.child(noise, k))), Context(k, k))
+
+    def state(self, theta: PyTree, noise: Array) -> PyTree:
+        start = self.one_agent(noise).init(random.as_key(random.child(noise, 0)), theta)
+        return jax.lax.fori_loop(1, self.rounds + 1, lambda k, state: self.step(theta, noise, state, k), start)
+
+    def sample(self, theta: PyTree, noise: Array) -> PyTree:
+        return self.one_agent(noise).sample(self.state(theta, noise))
+
+
+def forgetting_rate(agents: Agents, theta: PyTree) -> float:
+    """The share of its distance from equilibrium that an active agent loses in a round, at the slowest."""
+    if (known := agents.forgetting_rate(theta)) is not None:
+        return float(known)
+    return float(1 - np.abs(np.linalg.eigvals(_mean_step_jacobian(Settled(agents, 32), theta))).max())
+
+
+@compiling.jit(compiling.RUNS_ONCE)
+def _mean_step_jacobian(law: Settled, theta: PyTree) -> Array:
+    def one(noise: Array) -> Array:
+        state, unravel = ravel_pytree(law.state(theta, noise))
+        return jax.jacfwd(lambda x: trees.flatten(law.step(theta, noise, unravel(x), jnp.int64(law.rounds + 1))))(state)
+
+    return jax.vmap(one)(random.word(jnp.uint64(0), jnp.arange(1024))).mean(0)
+
+
+def settled_problem(problem: Problem, theta: PyTree) -> tuple[Problem, int]:
+    """The problem with its agents' stationary law in place of D(θ), and the samples to spend on that."""
+    law, samples = problem.agents.stationary(), SAMPLES
+    if law is None:
+        rate = forgetting_rate(problem.agents, theta)
+        if not rate * _MOST_ROUNDS > _RELAXATIONS:
+            raise PPJaxError(
+                f"the agents do not settle within {_MOST_ROUNDS:,} rounds, so their stationary law is unknown"
+            )
+        law = Settled(problem.agents, 2 ** math.ceil(math.log2(_RELAXATIONS / rate)))
+        samples = min(max(_BUDGET // law.rounds, 256), SAMPLES)
+    return problem.replace(agents=Immediate(law)), samples
+
+
+def surely_settles_at_stable_point(problem: Problem) -> bool:
+    """True if the stationary law is D(θ), or shares its mean while ∇ℓ is linear in z."""
+    agents = problem.agents
+    if type(agents) is not Autoregressive:
+        return agents.stationary() is not None
+
+    def slope(z: PyTree) -> PyTree:
+        return jax.jvp(lambda z: jax.grad(problem.sample_loss)(problem.theta0, z), (z,), (trees.zeros_like(z),))[1]
+
+    return not dataflow.depends_on(slope, jax.eval_shape(problem.example))
+
+
+@entry_point
+def limit_point(problem: Problem) -> Solution:
+    """Where SA settles: the root of the mean field under the agents' stationary law.
+
+    That is θ_PS unless the stationary law differs from D(θ) and ∇ℓ is not linear in z.
+    """
+    if surely_settles_at_stable_point(require_problem(problem)):
+        return solve(mean_field, problem, SAMPLES)
+    return solve(mean_field, *settled_problem(problem, problem.theta0))
+
+
+def are_apart(limit: Solution, stable: Solution) -> bool:
+    """Whether two solutions differ by more than their errors explain."""
+    gap, size = trees.squared_distance(limit.theta, stable.theta), trees.dot(stable.theta, stable.theta)
+    return bool(gap > 16 * (limit.error**2 + stable.error**2) + 1e-10 * (1 + size))

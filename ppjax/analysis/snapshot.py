@@ -1,0 +1,49 @@
+"""What a metric is: a function of a snapshot of one replicate."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeAlias
+
+from ppjax.core.node import Node
+from ppjax.core.trees import Array, PyTree
+from ppjax.model import risk as expected
+from ppjax.model.experiment import Experiment
+
+_SAMPLES = 4096  # for an expectation over a map that can only be sampled
+
+
+class Snapshot(NamedTuple):
+    """One replicate, just after update `step`."""
+
+    step: Array
+    theta: PyTree
+    target: PyTree
+    optimum: PyTree  # θ_PO, if a metric has asked for it
+    agents: PyTree  # their states, with a leading axis of agents
+    learner: PyTree  # its state
+    experiment: Experiment
+    deployed: PyTree = None  # in a `Running` term: the model that the agents responded to
+    samples: PyTree = None  # and the batch that the learner saw
+
+    def expected(self, quantity: Callable[..., PyTree], *thetas: PyTree) -> PyTree:
+        """One of the expectations in `ppjax.model.risk`, by default at this θ."""
+        problem = self.experiment.problem
+        return quantity(problem, expected.quadrature(problem, _SAMPLES), *(thetas or [self.theta]))
+
+
+Metric: TypeAlias = Callable[[Snapshot], PyTree]
+
+
+class Running(Node):
+    """A metric that sums `term(now)` over every step. At a save, `finish(total, now)` may work on the sum."""
+
+    term: Metric
+    finish: Callable[[PyTree, Snapshot], PyTree] | None = None
+
+    def __call__(self, now: Snapshot, total: PyTree) -> PyTree:
+        return total if self.finish is None else self.finish(total, now)
+
+
+class WithOptimum(Node):
+    """Wraps a metric that reads `now.optimum`, so that θ_PO is solved for."""
+
+    metric: Any

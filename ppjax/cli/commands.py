@@ -1,0 +1,195 @@
+"""The command line. Each command imports what it needs, so that `--help` is quick."""
+
+import logging
+import sys
+import warnings
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+import ppjax as pp
+from ppjax.core.errors import PPJaxError, PPJaxWarning
+
+app = typer.Typer(
+    help=pp.__doc__,
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+
+Name = Annotated[str, Argument(metavar="NAME", help="A preset, FILE.toml, or FILE.py:function.")]
+Settings = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Set a key; may be repeated.")]
+Steps = Annotated[str | None, Option(metavar="N", help="Learner updates, such as 1e6.")]
+Replicates = Annotated[str | None, Option(metavar="N", help="Independent runs.")]
+Seed = Annotated[int | None, Option(metavar="N", help="Default: 0.")]
+Against = Annotated[str | None, Option(metavar="AXIS", help="Plot against steps, samples, rounds or deployments.")]
+AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
+
+
+@app.command("list")
+def list_presets() -> None:
+    """List the presets, with their keys and defaults."""
+    from ppjax.analysis.metrics import BUILT_IN
+    from ppjax.presets.agents import AGENTS
+    from ppjax.presets.learners import LEARNERS
+
+    def keys(parameters: Any) -> str:
+        return " ".join(
+            p.name if p.default is None else f"{p.name}={str(p.default).lower().replace(' ', '')}" for p in parameters
+        )
+
+    for name, preset in pp.presets.PRESETS.items():
+        print(f"{name:<12}{preset.__doc__}\n{'':<12}{keys(preset.keys[0].values())}")
+    print(f"\nEvery preset also takes:\n  {keys(preset.keys[1].values())}\n  {keys(preset.keys[2].values())}")
+    print(f"\nagents: {' '.join(AGENTS)}\nlearner: {' '.join(LEARNERS)}\n--metric: {' '.join(BUILT_IN)}")
+
+
+@app.command()
+def run(
+    name: Name,
+    settings: Settings = None,
+    sweep: Annotated[list[str] | None, Option(metavar="KEY=V1,V2", help="Run each value; may be repeated.")] = None,
+    steps: Steps = None,
+    replicates: Replicates = None,
+    seed: Seed = None,
+    out: Annotated[Path | None, Option(metavar="DIR", help="Default: a folder under results/.")] = None,
+    save_at: Annotated[str | None, Option(metavar="K1,K2", help="Steps to save at. Default: ten a decade.")] = None,
+    metric: Annotated[list[str] | None, Option(metavar="NAME", help="Also save this; may be repeated.")] = None,
+    precision: Annotated[float | None, Option(help="Stop at this relative standard error, or at --replicates.")] = None,
+    per: Annotated[
+        str | None, Option(metavar="UNIT", help="What --steps counts; samples when sweeping learner.")
+    ] = None,
+    against: Against = None,
+    distributed: Annotated[bool, Option("--distributed", help="Join the other tasks of a SLURM or MPI job.")] = False,
+    quiet: Annotated[bool, Option("--quiet", help="Show no progress bar.")] = False,
+) -> None:
+    """Simulate, and write summary.csv, results.nc and mse.png. The same command resumes."""
+    from ppjax.cli import config, report
+    from ppjax.runner import hosts
+
+    if distributed:
+        hosts.join()
+    asked = config.read(
+        name,
+        settings or (),
+        sweep or (),
+        steps=steps and config.number("steps", steps),
+        replicates=replicates and config.number("replicates", replicates),
+        save_at=save_at and [config.number("save-at", step) for step in save_at.split(",")],
+        seed=seed,
+        metrics=metric,
+        precision=precision,
+        per=per,
+        against=against,
+        out=out,
+    )
+    folder = asked.options.setdefault("out", asked.default_folder())
+    say = print if hosts.is_first() else lambda *_, **__: None
+    pp.run(
+        asked.factory,
+        settings=asked.settings,
+        sweep=asked.sweep,
+        progress=not quiet,
+        on_result=lambda result: say(report.summary(result), flush=True),
+        **asked.options,
+    )
+    say(f"\nThe results and their plot are in {folder}")
+
+
+@app.command()
+def solve(
+    name: Name,
+    settings: Settings = None,
+    optimal: Annotated[bool, Option("--optimal", help="Also find the optimal point θ_PO.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Find the stable point θ_PS."""
+    from ppjax.cli import config, report
+
+    problem = config.read(name, settings or ()).experiment().problem
+    solutions = {"ps": pp.stable_point(problem)} | ({"po": pp.optimal_point(problem)} if optimal else {})
+    print(report.as_json(report.solution_fields(solutions)) if as_json else report.solutions(solutions))
+    for key, solution in solutions.items():
+        if not solution.converged:
+            raise PPJaxError(f"θ_{key.upper()} could not be solved for: {solution.status}")
+
+
+@app.command()
+def check(name: Name, settings: Settings = None, as_json: AsJson = False) -> None:
+    """Report the theorem's constants, and which of its conditions hold."""
+    from ppjax.cli import config, report
+
+    found = pp.check(config.read(name, settings or ()).experiment())
+    print(report.as_json(found) if as_json else found)
+
+
+@app.command()
+def tune(
+    name: Name,
+    settings: Settings = None,
+    parameter: Annotated[list[str] | None, Option(metavar="KEY", help="May be repeated. Default: c0 and c1.")] = None,
+    steps: Annotated[str, Option(metavar="N", help="The horizon at which the error counts.")] = "10000",
+    replicates: Annotated[int, Option(metavar="N", help="For each gradient.")] = 64,
+    iterations: Annotated[int, Option(metavar="N")] = 150,
+    seed: Seed = None,
+    metric: Annotated[str, Option(metavar="NAME")] = "mse",
+    as_json: AsJson = False,
+) -> None:
+    """Choose parameters by descending the simulated error, and judge them on fresh seeds."""
+    from ppjax.cli import config, report
+
+    asked = config.read(name, settings or ())
+    sizes: dict[str, Any] = {"steps": config.number("steps", steps), "replicates": replicates, "iterations": iterations}
+    found = pp.tune(
+        asked.factory, parameter or ("c0", "c1"), seed or 0, settings=asked.settings, metric=metric, **sizes
+    )
+    print(report.as_json(found) if as_json else report.tuning(found, metric))
+
+
+@app.command()
+def plot(
+    folder: Annotated[Path, Argument(metavar="DIR", help="A run's folder.")],
+    metric: Annotated[str | None, Option(metavar="NAME", help="Default: mse.")] = None,
+    against: Against = None,
+    kind: Annotated[str, Option("--format", metavar="FORMAT", help="png, pdf or svg.")] = "png",
+    predict: Annotated[bool, Option("--predict", help="Overlay the predicted curve (presets only).")] = False,
+    bound: Annotated[bool, Option("--bound", help="Overlay the theorem's bound (presets only).")] = False,
+) -> None:
+    """Redraw a run's curves and, for a sweep over two keys, its heat map."""
+    from ppjax.cli.redraw import redraw
+
+    print(*redraw(folder, metric, against, kind, predict, bound), sep="\n")
+
+
+@app.command()
+def reproduce(
+    out: Annotated[Path, Option(metavar="DIR", help="Where to put the figures.")],
+    data: Annotated[Path | None, Option(metavar="CREDIT", help="The Give Me Some Credit table.")] = None,
+    quick: Annotated[bool, Option("--quick", help="Short runs, to see that it works.")] = False,
+) -> None:
+    """Draw the figures of Li and Wai (2022), and compare their values with ours."""
+    from ppjax.cli.reproduce import reproduce
+
+    print(reproduce(out, data, quick))
+
+
+def main() -> None:
+    said: set[str] = set()
+
+    def is_new(record: logging.LogRecord) -> bool:  # a sweep builds its experiment many times
+        seen = record.getMessage() in said
+        said.add(record.getMessage())
+        return not seen
+
+    logger, handler = logging.getLogger("ppjax"), logging.StreamHandler()
+    handler.addFilter(is_new)
+    logger.handlers, logger.level = [handler], logging.INFO
+    warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
+    warnings.simplefilter("once", PPJaxWarning)
+    try:
+        app(prog_name="ppjax")
+    except PPJaxError as error:
+        sys.exit(f"error: {error}")

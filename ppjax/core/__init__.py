@@ -1,0 +1,1 @@
+"""Pytree nodes, validation, precision, random streams and subsets."""

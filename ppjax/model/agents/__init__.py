@@ -1,0 +1,1 @@
+"""How agents move, one round at a time."""

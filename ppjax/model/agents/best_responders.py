@@ -1,0 +1,80 @@
+"""Populations in which agents jump to their best response, but not all at once (Brown, Hod and Kalemaj, 2020)."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ppjax.core.errors import PPJaxError
+from ppjax.core.node import static
+from ppjax.core.trees import Array, PyTree, Scalar
+from ppjax.core.validation import require_count, require_share
+from ppjax.model.agents.gradient_ascent import GradientAscent
+from ppjax.model.agents.protocol import Context, PerAgent, Population
+from ppjax.model.distributions.protocol import Distribution
+
+
+class _Responders(Population):
+    population: GradientAscent  # gives the data and the utility; its alpha and active are not used
+
+    def check(self) -> None:
+        if not isinstance(self.population, GradientAscent):
+            raise PPJaxError(f"{type(self).__name__} needs a pp.GradientAscent population, for its data and utility")
+        super().check()
+
+    def init(self, key: Array, theta: PyTree) -> Array:
+        return self.population.init(key, theta)
+
+    def sample(self, state: Array) -> PyTree:
+        return self.population.sample(state)
+
+    def cost(self, state: Array) -> Array:
+        return self.population.cost(state)
+
+    def distribution(self) -> Distribution:
+        return self.population.distribution()
+
+    def stationary(self) -> Distribution:
+        return self.distribution()
+
+
+class GeometricDecay(_Responders):
+    """Each round, each agent best-responds with probability `rate`; with `blend`, each moves that share of the way."""
+
+    rate: Scalar
+    blend: bool = static(default=False)
+
+    def check(self) -> None:
+        require_share("rate", self.rate)
+        super().check()
+
+    def draw(self, key: Array) -> Array | None:
+        return None if self.blend else jax.random.uniform(key) < self.rate
+
+    def step(self, state: Array, theta: PyTree, noise: Array, context: Context) -> Array:
+        best = self.population.best_shift(theta)
+        return state + self.rate * (best - state) if self.blend else jnp.where(noise, best, state)
+
+    def forgetting_rate(self, theta: PyTree) -> float:
+        return self.rate
+
+
+class RotatingGroups(_Responders):
+    """Agent i belongs to group i mod `groups`, and the groups take turns to best-respond, one a round."""
+
+    groups: int = static()
+    membership: Any = None  # a PerAgent array of group numbers
+
+    def check(self) -> None:
+        vars(self)["groups"] = require_count("groups", self.groups)
+        if isinstance(self.population, GradientAscent) and self.membership is None:
+            vars(self)["membership"] = PerAgent(np.arange(self.population.size))
+        super().check()
+
+    def step(self, state: Array, theta: PyTree, noise: None, context: Context) -> Array:
+        its_turn = (self.membership - (context.round - 1)) % self.groups == 0
+        return jnp.where(its_turn, self.population.best_shift(theta), state)
+
+    def forgetting_rate(self, theta: PyTree) -> float:
+        return 2 / (self.groups + 1)  # the rate with the same mean lag

@@ -1,0 +1,142 @@
+"""Agents that are a single Markov chain."""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+
+from ppjax.core import trees
+from ppjax.core.errors import PPJaxError
+from ppjax.core.trees import Array, PyTree, Scalar
+from ppjax.core.validation import require_non_negative, require_share
+from ppjax.model.agents.protocol import Chain, Context
+from ppjax.model.agents.stability import ascent_concerns, curvature
+from ppjax.model.distributions.gaussian import Gaussian
+from ppjax.model.distributions.protocol import Distribution, Quadrature
+from ppjax.solvers.ascent import maximize
+from ppjax.tracing.simplify import simplified
+
+
+class Immediate(Chain):
+    """Agents who adapt at once: z ∼ D(θ), independently. With `SA` this is greedy deploy."""
+
+    law: Distribution
+
+    def check(self) -> None:
+        if not isinstance(self.law, Distribution):
+            raise PPJaxError(
+                f"{type(self).__name__} needs a distribution map, such as pp.Gaussian(...), "
+                "pp.Sampled(function) or a population's .distribution()"
+            )
+
+    def init(self, key: Array, theta: PyTree) -> PyTree:
+        return trees.zeros_like(jax.eval_shape(lambda: self.law.sample(theta, self.draw(key))))
+
+    def draw(self, key: Array) -> PyTree:
+        return self.law.draw(key)
+
+    def step(self, state: PyTree, theta: PyTree, noise: PyTree, context: Context) -> PyTree:
+        return self.law.sample(theta, noise)
+
+    def distribution(self) -> Distribution:
+        return self.law
+
+    def stationary(self) -> Distribution | None:
+        return self.law
+
+    def forgetting_rate(self, theta: PyTree) -> float:
+        return 1.0
+
+
+class Autoregressive(Immediate):
+    """z ← (1 − ρ)·z + ρ·z̃ with z̃ ∼ D(θ), from `z0` (zero by default).
+
+    The stationary law has the mean of D(θ), but only ρ/(2 − ρ) of its variance.
+    """
+
+    rho: Scalar
+    z0: PyTree = None
+
+    def check(self) -> None:
+        super().check()
+        require_share("rho", self.rho)
+
+    def init(self, key: Array, theta: PyTree) -> PyTree:
+        zeros = jax.tree.map(lambda leaf: leaf.astype(float), super().init(key, theta))
+        return zeros if self.z0 is None else trees.add(zeros, self.z0)
+
+    def step(self, state: PyTree, theta: PyTree, noise: PyTree, context: Context) -> PyTree:
+        return trees.add(trees.scale(1 - self.rho, state), self.law.sample(theta, noise), self.rho)
+
+    def stationary(self) -> Distribution | None:
+        if type(self.law) is not Gaussian:
+            return None
+        return self.law.replace(sigma=self.law.sigma * (self.rho / (2 - self.rho)) ** 0.5)
+
+    def forgetting_rate(self, theta: PyTree) -> float:
+        return self.rho.min()
+
+
+class StochasticAscent(Chain):
+    """The poster's single ascender: z ← z + α·∇U(z; ζ, θ), with a fresh ζ each round.
+
+    ζ is a sample of `base` at θ = 0, and the chain starts at one. It is either an array x̄ or a
+    pair (x̄, y); `utility(x, base, y, theta)` gets y = None in the first case. D(θ) is the law of
+    the best response to one ζ.
+    """
+
+    base: Distribution
+    utility: Callable[[Array, Array, PyTree, PyTree], Array]
+    alpha: Scalar
+
+    def check(self) -> None:
+        require_non_negative("alpha", self.alpha)
+
+    def unshifted(self, theta: PyTree, noise: PyTree) -> tuple[Array, PyTree]:
+        zeta = self.base.sample(trees.zeros_like(theta), noise)
+        return zeta if isinstance(zeta, tuple) else (zeta, None)
+
+    def init(self, key: Array, theta: PyTree) -> PyTree:
+        return self.unshifted(theta, self.draw(key))
+
+    def draw(self, key: Array) -> PyTree:
+        return self.base.draw(key)
+
+    def step(self, state: PyTree, theta: PyTree, noise: PyTree, context: Context) -> PyTree:
+        (x, _), (base, y) = state, self.unshifted(theta, noise)
+        return x + self.alpha * jax.grad(simplified(self.utility))(x, base, y, theta), y
+
+    def sample(self, state: PyTree) -> PyTree:
+        x, y = state
+        return x if y is None else (x, y)
+
+    def distribution(self) -> Distribution:
+        return _BestResponseToBase(self)
+
+    def concerns(self, theta: PyTree) -> list[str]:
+        return ascent_concerns(self.alpha, _curvature_at_base(self, theta))
+
+
+@jax.jit
+def _curvature_at_base(agents: StochasticAscent, theta: PyTree) -> Array:
+    def at_one(key: Array) -> Array:
+        base, y = agents.init(key, theta)
+        return curvature(lambda x: agents.utility(x, base, y, theta), base)
+
+    return jax.vmap(at_one)(jax.random.split(jax.random.key(0), 256))
+
+
+class _BestResponseToBase(Distribution):
+    agents: StochasticAscent
+
+    def draw(self, key: Array) -> PyTree:
+        return self.agents.draw(key)
+
+    def sample(self, theta: PyTree, noise: PyTree) -> PyTree:
+        base, y = self.agents.unshifted(theta, noise)
+        shape = jnp.shape(base)
+        x = maximize(lambda x: self.agents.utility(x.reshape(shape), base, y, theta), jnp.ravel(base))
+        return self.agents.sample((x.reshape(shape), y))
+
+    def quadrature(self, key: Array, samples: int) -> Quadrature:
+        return self.agents.base.quadrature(key, samples)

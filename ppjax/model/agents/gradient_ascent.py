@@ -1,0 +1,154 @@
+"""The paper's population: agents who climb their utility, a few at a time."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ppjax.core import random, rows
+from ppjax.core.errors import PPJaxError
+from ppjax.core.node import as_floats, static
+from ppjax.core.trees import Array, PyTree, Scalar
+from ppjax.core.validation import require, require_non_negative
+from ppjax.model.agents.protocol import Context, PerAgent, Population
+from ppjax.model.agents.stability import ascent_concerns, curvature
+from ppjax.model.distributions.protocol import Distribution, Quadrature, every_row
+from ppjax.model.utilities import QuadraticUtility
+from ppjax.solvers.ascent import maximize
+from ppjax.tracing import columns, compiling
+from ppjax.tracing.simplify import simplified
+
+
+class GradientAscent(Population):
+    """Each active agent does x ← x + α·∇ₓU(x; x̄, y, θ), starting from its own x̄ (Li and Wai, 2022).
+
+    `features` holds x̄ as [m, d], and `labels` holds y, which never changes. Only the `strategic`
+    columns (all by default) move. `constraint(x, base)` projects a move back onto what the agent
+    may do. `alpha`, and any number inside `utility` or `constraint`, may be `PerAgent`.
+
+    An agent's state is its shift x − x̄ in the strategic columns, so replicates share the table.
+    """
+
+    features: Any
+    labels: Any
+    utility: Callable[[Array, Array, Array, PyTree], Array]
+    alpha: Scalar
+    strategic: Sequence[int] | None = static(default=None, kw_only=True)
+    constraint: Callable[[Array, Array], Array] | None = dataclasses.field(default=None, kw_only=True)
+
+    def check(self) -> None:
+        if not isinstance(self.features, PerAgent):
+            vars(self)["features"] = PerAgent(as_floats(self.features))
+        if not isinstance(self.labels, PerAgent):
+            vars(self)["labels"] = PerAgent(self.labels)
+        if self.features.rows.ndim != 2:
+            raise PPJaxError(f"features must have shape [m, d], but have {self.features.rows.shape}")
+        if not isinstance(self.alpha, PerAgent) and np.ndim(self.alpha) > 0:
+            raise PPJaxError("alpha must be one number, or pp.PerAgent(array) for one per agent")
+        allowed = range(self.features.rows.shape[1])
+        strategic = list(allowed if self.strategic is None else self.strategic)
+        if not strategic or any(isinstance(c, bool | np.bool_) or c not in allowed for c in strategic):
+            raise PPJaxError(f"strategic must list column numbers from 0 to {allowed[-1]}, but is {strategic}")
+        vars(self)["strategic"] = tuple(sorted({int(column) for column in strategic}))
+        require("features", self.features)
+        require("labels", self.labels)
+        require_non_negative("alpha", self.alpha)
+        super().check()
+
+    def init(self, key: Array, theta: PyTree) -> Array:
+        return jnp.zeros_like(self.narrow(self.features))
+
+    def step(self, state: Array, theta: PyTree, noise: None, context: Context) -> Array:
+        gradient = self._within(jax.grad(lambda wide: self._utility_of_wide_shift(wide, theta)), state)
+        return self.project(state + self.alpha * gradient)
+
+    def sample(self, state: Array) -> tuple[Array, Array]:
+        return self.features + self.widen(state), self.labels
+
+    def distribution(self) -> Distribution:
+        return BestResponse(self)
+
+    def stationary(self) -> Distribution:
+        return self.distribution()
+
+    def cost(self, state: Array) -> Array:
+        """What this agent has paid to move: the utility's `cost(x, base)`, or else ‖x − x̄‖²/2."""
+        if hasattr(self.utility, "cost"):
+            return self.utility.cost(self.features + self.widen(state), self.features)
+        return jnp.sum(state**2) / 2
+
+    def concerns(self, theta: PyTree) -> list[str]:
+        alpha = self.alpha.rows if isinstance(self.alpha, PerAgent) else self.alpha
+        return ascent_concerns(alpha, _curvatures(self, theta))
+
+    def utility_of_shift(self, shift: Array, theta: PyTree) -> Array:
+        return self._utility_of_wide_shift(self.widen(shift), theta)
+
+    def _utility_of_wide_shift(self, wide_shift: Array, theta: PyTree) -> Array:
+        def utility(wide_shift: Array, base: Array) -> Array:
+            value = self.utility(base + wide_shift, base, self.labels, theta)
+            if jnp.shape(value) != ():
+                raise PPJaxError(f"the utility must return a scalar, but returns shape {jnp.shape(value)}")
+            return value
+
+        return simplified(utility)(wide_shift, self.features)
+
+    def project(self, shift: Array) -> Array:
+        if (constraint := self.constraint) is None:
+            return shift
+        return self._within(lambda wide: constraint(self.features + wide, self.features) - self.features, shift)
+
+    def best_shift(self, theta: PyTree) -> Array:
+        """The shift at which this agent's ascent comes to rest."""
+        if self.constraint is None and hasattr(self.utility, "best_shift"):
+            return self.narrow(self.utility.best_shift(self.features, self.labels, theta))
+        start = jnp.zeros_like(self.narrow(self.features))
+        project = None if self.constraint is None else self.project
+        return maximize(lambda shift: self.utility_of_shift(shift, theta), start, project)
+
+    def narrow(self, x: Array) -> Array:
+        """The strategic columns of x."""
+        return columns.narrow(x, self.strategic or ())
+
+    def widen(self, shift: Array) -> Array:
+        """A shift, with zeros in the other columns."""
+        return columns.widen(shift, self.strategic or (), len(self.features))
+
+    def _within(self, function: Callable[[Array], Array], shift: Array) -> Array:
+        """The strategic columns of `function` of a widened shift."""
+        return columns.within(function, shift, self.strategic or (), len(self.features))
+
+
+@compiling.jit(compiling.RUNS_ONCE)
+def _curvatures(population: GradientAscent, theta: PyTree) -> Array:
+    def at_rest(traits: list[Array]) -> Array:
+        agent = population.agent(traits)
+        return curvature(lambda shift: agent.utility_of_shift(shift, theta), agent.best_shift(theta))
+
+    return jax.vmap(at_rest)(population.traits())
+
+
+class BestResponse(Distribution):
+    """D(θ) of a population: a uniformly drawn agent, at its exact best response to θ."""
+
+    population: GradientAscent
+
+    def draw(self, key: Array) -> Array:
+        return random.index(key, self.population.size)
+
+    def sample(self, theta: PyTree, noise: Array) -> tuple[Array, Array]:
+        agent = self.population.agent(rows.row(self.population.traits(), noise))
+        return agent.sample(agent.best_shift(theta))
+
+    def quadrature(self, key: Array, samples: int) -> Quadrature:
+        return every_row(self.population.size)
+
+    def carry(self, z: tuple[Array, Array], old: PyTree, new: PyTree) -> tuple[Array, Array]:
+        agent = self.population.first()
+        alike = len(self.population.traits()) == 2 and agent.constraint is None
+        if not (alike and isinstance(agent.utility, QuadraticUtility)):  # only then is the shift the same for all
+            return super().carry(z, old, new)
+        return z[0] + agent.widen(agent.best_shift(new) - agent.best_shift(old)), z[1]

@@ -1,0 +1,122 @@
+"""The two protocols for agents. Each describes one agent and one round; the engine does the rest."""
+
+from typing import Any, NamedTuple, Self
+
+import jax
+import numpy as np
+
+from ppjax.core.errors import PPJaxError
+from ppjax.core.node import Node, static
+from ppjax.core.trees import Array, PyTree
+from ppjax.core.validation import require_count
+from ppjax.model.distributions.protocol import Distribution
+
+
+class Context(NamedTuple):
+    """What an agent knows besides θ."""
+
+    step: Array  # the number k of the learner's coming update, from 1
+    round: Array  # the number of this round, from 1
+    statistic: PyTree = None  # the population's mean of `Population.statistic`, before this round
+
+
+class Agents(Node):
+    """A Markov chain controlled by the deployed θ. Subclass `Chain` or `Population`."""
+
+    def init(self, key: Array, theta: PyTree) -> PyTree:
+        """One agent's state before the first round."""
+        raise NotImplementedError
+
+    def draw(self, key: Array) -> PyTree:
+        """One agent's noise for one round. It sees neither θ nor the state, so it is made in blocks."""
+        return None
+
+    def step(self, state: PyTree, theta: PyTree, noise: PyTree, context: Context) -> PyTree:
+        """One agent's next state."""
+        raise NotImplementedError
+
+    def sample(self, state: PyTree) -> PyTree:
+        """The data z that the learner sees of an agent in this state."""
+        return state
+
+    def distribution(self) -> Distribution | None:
+        """The map D(θ) that these agents adapt towards, if any. It defines θ_PS."""
+        return None
+
+    def stationary(self) -> Distribution | None:
+        """The law that they settle to at a fixed θ, if it is known. Otherwise it is found by simulation."""
+        return None
+
+    def forgetting_rate(self, theta: PyTree) -> float | None:
+        """The share of its distance from equilibrium that an active agent loses in a round, if it is known."""
+        return None
+
+    def first(self) -> Self:
+        """One agent, whose methods can be called."""
+        return self
+
+    def concerns(self, theta: PyTree) -> list[str]:
+        """Anything a user should be told about these agents when a concrete θ is deployed."""
+        return []
+
+
+class Chain(Agents):
+    """A single chain. For a round of n samples, the engine runs n independent copies of it."""
+
+
+class PerAgent(Node):
+    """Marks an array, anywhere inside a `Population`, as having one row for each agent.
+
+    Inside the population's `init`, `draw`, `step`, `sample` and `statistic`, the agent's own row
+    stands in its place.
+    """
+
+    rows: Any
+
+    def check(self) -> None:
+        if not isinstance(self.rows, np.ndarray | jax.Array) or np.ndim(self.rows) == 0:
+            raise PPJaxError("PerAgent takes one array, with a row for each agent")
+
+
+def _is_per_agent(node: Any) -> bool:
+    return isinstance(node, PerAgent)
+
+
+class Population(Agents):
+    """m agents, of whom `active` (by default all) move each round, drawn without replacement.
+
+    The learner samples uniformly from all m. The `PerAgent` fields set m.
+    """
+
+    active: int | None = static(default=None, kw_only=True)
+
+    def check(self) -> None:
+        sizes = sorted({len(rows) for rows in self.traits()})
+        if not sizes:
+            raise PPJaxError(f"{type(self).__name__} needs a pp.PerAgent field, to set the number of agents")
+        if len(sizes) > 1 or sizes[0] == 0:
+            raise PPJaxError(f"per-agent arrays need one row for each agent, but have {sizes} rows")
+        active = self.size if self.active is None else require_count("active", self.active)
+        if active > self.size:
+            raise PPJaxError(f"active = {active} is more than the number of agents, m = {self.size}")
+        vars(self)["active"] = active
+
+    def statistic(self, state: PyTree) -> PyTree:
+        """One agent's term of a population mean that all agents read from `Context.statistic`."""
+        return None
+
+    @property
+    def size(self) -> int:
+        return len(self.traits()[0])
+
+    def first(self) -> Self:
+        return self.agent([rows[0] for rows in self.traits()])
+
+    def traits(self) -> list[Any]:
+        """Every per-agent array."""
+        return [node.rows for node in jax.tree.leaves(self, _is_per_agent) if _is_per_agent(node)]
+
+    def agent(self, traits: list[Any]) -> Self:
+        """This population as one agent sees it, given that agent's row of each of `traits()`."""
+        rows = iter(traits)
+        return jax.tree.map(lambda x: next(rows) if _is_per_agent(x) else x, self, is_leaf=_is_per_agent)

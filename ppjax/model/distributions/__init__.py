@@ -1,0 +1,1 @@
+"""Distribution maps θ ↦ D(θ)."""

@@ -1,0 +1,93 @@
+"""Distribution maps whose noise is standard normal."""
+
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ppjax.core import random
+from ppjax.core.errors import PPJaxError
+from ppjax.core.node import as_floats, static
+from ppjax.core.trees import Array, PyTree
+from ppjax.core.validation import require, require_non_negative
+from ppjax.model.distributions.protocol import RULES, Distribution, Quadrature
+
+
+class GaussianNoise(Distribution):
+    """A distribution whose noise is standard normal, of shape `noise_shape`. Subclasses give `sample`."""
+
+    noise_shape: tuple[int, ...] = static(default=(), kw_only=True)
+
+    def draw(self, key: Array) -> Array:
+        return random.normal(key, self.noise_shape)
+
+    def quadrature(self, key: Array, samples: int) -> Quadrature:
+        dimension = math.prod(self.noise_shape)
+        if dimension <= 3:
+            nodes, weights = _gauss_hermite(dimension)
+        else:
+            nodes, weights = _matched_moments(key, dimension, math.ceil(samples / RULES))
+        return Quadrature(nodes.reshape(*weights.shape, *self.noise_shape), weights)
+
+
+class Gaussian(GaussianNoise):
+    """D(θ) = N(mean + shift·θ, sigma²), with independent entries.
+
+    `shift` is a number, a matrix, or a function that maps θ to the change in the mean.
+    """
+
+    mean: PyTree
+    shift: PyTree
+    sigma: PyTree = 1.0
+
+    def check(self) -> None:
+        vars(self).update(as_floats({"mean": self.mean, "sigma": self.sigma}))
+        require("mean", self.mean)
+        require("shift", self.shift)
+        require_non_negative("sigma", self.sigma)
+        vars(self)["noise_shape"] = np.shape(self.mean)
+
+    def center(self, theta: PyTree) -> Array:
+        if callable(self.shift):
+            change = self.shift(theta)
+        else:
+            change = (self.shift * theta).sum(1) if jnp.ndim(self.shift) == 2 else self.shift * theta
+        if jnp.shape(change) not in ((), self.noise_shape):
+            raise PPJaxError(f"the Gaussian's mean has shape {self.noise_shape}, but its shift has {change.shape}")
+        return self.mean + change
+
+    def sample(self, theta: PyTree, noise: Array) -> Array:
+        return self.sigma * noise + self.center(theta)
+
+    def carry(self, z: Array, old: PyTree, new: PyTree) -> Array:
+        return z + (self.center(new) - self.center(old))
+
+    def statistic(self, z: Array) -> Array:
+        return z
+
+    def log_density(self, parameter: Array, z: Array) -> Array:
+        return -jnp.sum(((z - parameter.reshape(self.noise_shape)) / self.sigma) ** 2) / 2
+
+
+def _gauss_hermite(dimension: int) -> tuple[Array, Array]:
+    """Product rules of four orders, which disagree only where the integrand is rough."""
+    top = {1: 160, 2: 48, 3: 20}[dimension]
+    orders = [top, top - top // 8 | 1, top - top // 4 & ~1, top - 3 * top // 8 | 1]
+    nodes, weights = np.zeros((4, top**dimension, dimension)), np.zeros((4, top**dimension))
+    for rule, order in enumerate(orders):
+        points, masses = np.polynomial.hermite_e.hermegauss(order)
+        grid = np.indices([order] * dimension).reshape(dimension, -1).T
+        nodes[rule, : len(grid)] = points[grid]
+        weights[rule, : len(grid)] = (masses / masses.sum())[grid].prod(axis=1)
+    return jnp.asarray(nodes), jnp.asarray(weights)
+
+
+def _matched_moments(key: Array, dimension: int, nodes: int) -> tuple[Array, Array]:
+    """Monte Carlo in mirrored, whitened pairs: exact for integrands up to cubic."""
+    pairs = max(min(nodes // 2, 2**17 // dimension), 16)
+    half = random.normal(key, (RULES, pairs, dimension))
+    if pairs >= 2 * dimension:  # with fewer, mirroring alone is still exact for a linear integrand
+        root = jnp.linalg.cholesky(half.mT @ half / pairs)
+        half = jax.scipy.linalg.solve_triangular(root, half.mT, lower=True).mT
+    return jnp.concatenate([half, -half], axis=1), jnp.full((RULES, 2 * pairs), 1 / (2 * pairs))

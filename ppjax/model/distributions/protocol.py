@@ -1,0 +1,82 @@
+"""Distribution maps θ ↦ D(θ), each written as a function of θ and of noise that does not depend on θ."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from ppjax.core import random
+from ppjax.core.errors import PPJaxError
+from ppjax.core.node import Node
+from ppjax.core.trees import Array, PyTree
+
+RULES = 32  # independent Monte Carlo rules, enough to estimate their error to about 13%
+
+
+class Quadrature(NamedTuple):
+    """Rules for an expectation over the noise, with leading axes [rule, node].
+
+    A single rule is exact. Several are averaged, and their spread gives the error.
+    """
+
+    noise: PyTree
+    weights: Array
+
+
+class Distribution(Node):
+    """A map θ ↦ D(θ). Subclasses give `draw` and `sample`, and `quadrature` if they can beat sampling."""
+
+    def draw(self, key: Array) -> PyTree:
+        """The noise for one sample."""
+        raise NotImplementedError
+
+    def sample(self, theta: PyTree, noise: PyTree) -> PyTree:
+        """A sample z ∼ D(θ)."""
+        raise NotImplementedError
+
+    def quadrature(self, key: Array, samples: int) -> Quadrature:
+        """By default, Monte Carlo with about `samples` draws."""
+        nodes = math.ceil(samples / RULES)
+        noise = jax.vmap(jax.vmap(self.draw))(jax.random.split(key, (RULES, nodes)))
+        return Quadrature(noise, jnp.full((RULES, nodes), 1 / nodes))
+
+    def support(self, theta: PyTree, rules: Quadrature) -> tuple[PyTree, Array]:
+        """Samples and weights that stand for D(θ). A law whose odds depend on θ puts that in the weights."""
+        noise = jax.tree.map(lambda leaf: jax.lax.collapse(leaf, 0, 2), rules.noise)
+        return jax.vmap(self.sample, (None, 0))(theta, noise), rules.weights.ravel() / len(rules.weights)
+
+    def carry(self, z: PyTree, old: PyTree, new: PyTree) -> PyTree:
+        """For pathwise learners: what a sample of D(old) would have been under D(new)."""
+        raise PPJaxError(
+            f"a pathwise gradient needs to know the shift, but {type(self).__name__} defines no "
+            "carry(z, old, new); FittedPathwisePerfGD (fitted_pathwise) learns it instead"
+        )
+
+    def statistic(self, z: PyTree) -> PyTree:
+        """For score learners: a function of z whose mean under D(θ) is the family's parameter f(θ)."""
+        raise PPJaxError(
+            f"a score gradient needs a density, but {type(self).__name__} defines no statistic(z) and log_density(f, z)"
+        )
+
+    def log_density(self, parameter: Array, z: PyTree) -> Array:
+        """For score learners: log p(z; f) up to a constant, with f as one vector."""
+        raise PPJaxError(f"a score gradient needs a density, but {type(self).__name__} defines no log_density(f, z)")
+
+
+def every_row(size: int) -> Quadrature:
+    """The exact rule for noise that is a uniform index."""
+    return Quadrature(jnp.arange(size, dtype=jnp.uint32)[None], jnp.full((1, size), 1 / size))
+
+
+class Sampled(Distribution):
+    """D(θ) given by a function `sampler(key, theta)`. Simple to write, but slower than blocked noise."""
+
+    sampler: Callable[[Array, PyTree], PyTree]
+
+    def draw(self, key: Array) -> Array:
+        return jax.random.key_data(random.stock_key(key))
+
+    def sample(self, theta: PyTree, noise: Array) -> PyTree:
+        return self.sampler(jax.random.wrap_key_data(noise, impl="threefry2x32"), theta)

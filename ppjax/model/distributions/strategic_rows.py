@@ -1,0 +1,86 @@
+"""Distribution maps in which the rows of a table react to any model, with no utility."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from ppjax.core import random, rows
+from ppjax.core.node import as_floats
+from ppjax.core.trees import Array, PyTree, Scalar
+from ppjax.core.validation import require, require_non_negative
+from ppjax.model.distributions.protocol import Distribution, Quadrature, every_row
+
+
+class _Table(Distribution):
+    features: Any
+    labels: Any
+    score: Callable[[PyTree, Array], Array]
+
+    def check(self) -> None:
+        vars(self)["features"] = as_floats(self.features)
+        require("features", self.features)
+
+
+class GradientResponse(_Table):
+    """x = x̄ − ε·∇ₓ score(θ, x̄), for a uniformly drawn row. `movable` is 1 in the strategic columns and 0 elsewhere."""
+
+    eps: Scalar
+    movable: Any = 1.0
+
+    def check(self) -> None:
+        super().check()
+        require_non_negative("eps", self.eps)
+
+    def draw(self, key: Array) -> Array:
+        return random.index(key, len(self.features))
+
+    def sample(self, theta: PyTree, noise: Array) -> tuple[Array, Array]:
+        base, y = rows.row((self.features, self.labels), noise)
+        return base - self.eps * self.movable * jax.grad(self.score, 1)(theta, base), y
+
+    def quadrature(self, key: Array, samples: int) -> Quadrature:
+        return every_row(len(self.features))
+
+
+class ResampleIfRejected(_Table):
+    """With probability score(θ, x̄) + δ, a row takes a uniformly drawn row's strategic features.
+
+    From Mofakhami, Mitliagkas and Gidel (2023). The score must lie in [0, 1 − δ].
+    """
+
+    delta: Scalar = 0.9
+    movable: Any = 1.0
+
+    def check(self) -> None:
+        super().check()
+        require("delta", self.delta, "from 0 to 1", lambda delta: (delta >= 0) & (delta <= 1))
+
+    def draw(self, key: Array) -> tuple[Array, Array]:
+        for_rows, for_coin = jax.random.split(key)
+        return random.index(for_rows, len(self.features), (2,)), jax.random.uniform(for_coin)
+
+    def outcomes(self, theta: PyTree, pair: Array) -> tuple[Array, Array, Array, Array]:
+        """A row's own features, its features if it resamples, its label, and the odds that it does."""
+        (own, y), other = rows.row((self.features, self.labels), pair[0]), rows.row(self.features, pair[1])
+        return own, own + self.movable * (other - own), y, self.score(theta, own) + self.delta
+
+    def sample(self, theta: PyTree, noise: tuple[Array, Array]) -> tuple[Array, Array]:
+        own, borrowed, y, odds = self.outcomes(theta, noise[0])
+        return jnp.where(noise[1] < odds, borrowed, own), y
+
+    def quadrature(self, key: Array, samples: int) -> Quadrature:
+        size = len(self.features)
+        if size * size > samples:
+            return super().quadrature(key, samples)
+        return Quadrature(
+            (jnp.indices((size, size)).reshape(2, -1).T[None], None), jnp.full((1, size * size), size**-2.0)
+        )
+
+    def support(self, theta: PyTree, rules: Quadrature) -> tuple[PyTree, Array]:
+        own, borrowed, y, odds = jax.vmap(self.outcomes, (None, 0))(theta, rules.noise[0].reshape(-1, 2))
+        weights = rules.weights.ravel() / len(rules.weights)
+        return (jnp.concatenate([own, borrowed]), jnp.tile(y, 2)), jnp.concatenate(
+            [weights * (1 - odds), weights * odds]
+        )

@@ -1,0 +1,31 @@
+"""Ready-made experiments. Each takes the keywords that `--set` does."""
+
+from ppjax.core.errors import unknown
+from ppjax.presets.field import cosine, gradual, linear, mixture, mlp, pricing, regression, ridge, spam, sqrt
+from ppjax.presets.paper import credit, gaussian, svm, table
+from ppjax.presets.preset import Preset
+
+__all__ = [
+    "cosine",
+    "credit",
+    "gaussian",
+    "gradual",
+    "linear",
+    "mixture",
+    "mlp",
+    "pricing",
+    "regression",
+    "ridge",
+    "spam",
+    "sqrt",
+    "svm",
+    "table",
+]
+
+PRESETS: dict[str, Preset] = {name: globals()[name] for name in __all__}
+
+
+def find(name: str) -> Preset:
+    if name not in PRESETS:
+        raise unknown("preset", name, PRESETS)
+    return PRESETS[name]

@@ -1,0 +1,88 @@
+"""Agents by name, in place of a preset's own, and where θ starts and is measured from."""
+
+from typing import Any
+
+import jax
+import numpy as np
+from jax.tree_util import Partial
+
+from ppjax.core import trees
+from ppjax.core.errors import PPJaxError, unknown
+from ppjax.core.node import as_leaves
+from ppjax.model.agents.best_responders import GeometricDecay, RotatingGroups
+from ppjax.model.agents.chains import Autoregressive, Immediate
+from ppjax.model.agents.gaussian_chains import GradualMean, VariancePreserving
+from ppjax.model.agents.gradient_ascent import GradientAscent
+from ppjax.model.agents.protocol import Chain, Population
+from ppjax.model.distributions.strategic_rows import GradientResponse, ResampleIfRejected
+from ppjax.model.problem import OptimalPoint, Problem, StablePoint
+
+_CHAINS: dict[str, Any] = {
+    "autoregressive": Autoregressive,
+    "variance_preserving": VariancePreserving,
+    "gradual": GradualMean,
+}
+AGENTS = "immediate", *_CHAINS, "ascent", "geometric", "rotating", "gradient_response", "resample"
+_TARGETS = {"stable": StablePoint(), "optimal": OptimalPoint(), "none": None}
+
+
+def adjust_problem(
+    problem: Problem,
+    *,
+    agents: str | Chain | Population | None = None,
+    rate: float | None = None,
+    groups: int = 4,
+    theta0: Any = None,
+    target: str | None = None,
+) -> Problem:
+    if target not in (None, *_TARGETS):
+        raise unknown("target", target, _TARGETS)
+    return problem.replace(
+        agents=_named(problem, agents, rate, groups) if isinstance(agents, str) else agents or problem.agents,
+        theta0=problem.theta0 if theta0 is None else _fill(problem.theta0, theta0),
+        target=problem.target if target is None else _TARGETS[target],
+    )
+
+
+def _named(problem: Problem, name: str, rate: Any, groups: int) -> Chain | Population:
+    own, law = problem.agents, problem.distribution(f"agents={name}")
+    if name not in AGENTS:
+        raise unknown("agents", name, AGENTS)
+    if rate is None:
+        rate = 0.9 if name == "resample" else getattr(own, "rho", 0.1)
+    if name == "immediate":
+        return Immediate(law)
+    if name in _CHAINS:
+        return _CHAINS[name](law, rate)
+    if not isinstance(own, GradientAscent):
+        raise PPJaxError(f"agents={name} needs a table of agents with a utility, as in svm, credit and table")
+    table, movable = (
+        (own.features.rows, own.labels.rows),
+        np.isin(np.arange(own.features.rows.shape[1]), own.strategic or ()) * 1.0,
+    )
+    match name:
+        case "geometric":
+            return GeometricDecay(own, rate)
+        case "rotating":
+            return RotatingGroups(own, groups)
+        case "gradient_response":
+            return Immediate(GradientResponse(*table, trees.dot, getattr(own.utility, "eps", 0.1), movable))
+        case "resample":
+            return Immediate(ResampleIfRejected(*table, Partial(_capped_score, 1 - rate), rate, movable))
+    return own
+
+
+def _capped_score(cap: Any, theta: Any, x: Any) -> Any:
+    return cap * jax.nn.sigmoid(trees.dot(theta, x))
+
+
+def _fill(model: Any, theta0: Any) -> Any:
+    """`theta0` in the shape of `model`: one number for every entry, or one for each."""
+    theta0 = as_leaves(list(theta0) if isinstance(theta0, tuple) else theta0, "theta0")
+    if isinstance(theta0, dict):
+        return theta0
+    if np.size(theta0) == 1:
+        return jax.tree.map(lambda leaf: np.zeros(leaf.shape) + theta0.reshape(()), model)
+    if np.shape(theta0) != np.shape(model):
+        raise PPJaxError(f"theta0 has {np.size(theta0)} entries, but θ has {sum(map(np.size, jax.tree.leaves(model)))}")
+    return theta0

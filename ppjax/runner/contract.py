@@ -1,0 +1,92 @@
+"""The checks that every learner and every kind of agent must pass."""
+
+import contextlib
+import warnings
+from collections.abc import Iterator
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ppjax.analysis.snapshot import Running, Snapshot
+from ppjax.core import trees
+from ppjax.core.precision import entry_point
+from ppjax.core.trees import Array
+from ppjax.engine.layout import choose_layout, footprint
+from ppjax.engine.preparation import unsolved_task
+from ppjax.engine.simulate import simulate
+from ppjax.model.experiment import Experiment
+from ppjax.runner import devices
+from ppjax.runner.job import Job, Pace
+from ppjax.storage.records import Record
+
+
+@contextlib.contextmanager
+def compilations() -> Iterator[list[float]]:
+    """The seconds taken by each compilation inside the block."""
+    seen: list[float] = []
+
+    def listen(event: str, duration_secs: float, **details: object) -> None:
+        if event.endswith("backend_compile_duration"):
+            seen.append(duration_secs)
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    try:
+        yield seen
+    finally:
+        jax.monitoring.unregister_event_duration_listener(listen)
+
+
+def _outside_constraint(now: Snapshot) -> Array:
+    return trees.squared_distance(now.deployed, now.experiment.problem.project(now.deployed))
+
+
+@entry_point
+def check_contract(experiment: Experiment, *, steps: int = 60) -> None:
+    """Raise `AssertionError` unless the learner and the agents work with every part of ppjax.
+
+    That is: float64 state, finite iterates, deployments inside the constraint, the same bits after
+    resuming, no recompilation when numbers change, and the same path under `jit` and `vmap`.
+    """
+    experiment = experiment.replace(problem=experiment.problem.replace(target=None))
+    metrics, replicates, mesh = {"theta": "theta", "outside": Running(_outside_constraint)}, 3, devices.local_mesh()
+    start = Record(0, 0, choose_layout(footprint(experiment), replicates), 0)
+
+    def run(experiment: Experiment, record: Record, stops: list[int]) -> Record:
+        task = devices.place(unsolved_task(experiment, 0, metrics), mesh, devices.SHARED)
+        job = Job(task, [record], mesh, np.array(stops), Pace(), True)
+        while not job.finished:
+            job.advance()
+        return job.records(with_state=True)[0]
+
+    stops = [steps // 2, steps]
+    whole = run(experiment, start, stops)
+    outside, *theta, finite = whole.saved
+    _require(
+        all(leaf.dtype.kind != "f" or leaf.dtype == float for leaf in whole.state or ()), "the state is not all float64"
+    )
+    _require(finite.all(), f"θ is not finite after {steps} steps")
+    _require(outside.max() < 1e-20, "a deployed θ lies outside the problem's projection")
+
+    resumed = run(experiment, run(experiment, start, stops[:1]), stops)
+    _require(all(map(np.array_equal, resumed.saved, whole.saved)), "a resumed run differs from an unbroken one")
+
+    with compilations() as seen:
+        run(jax.tree.map(lambda leaf: leaf * 0.999 if leaf.dtype.kind == "f" else leaf, experiment), start, stops)
+    _require(not seen, "changing a number recompiles")
+
+    with warnings.catch_warnings(action="error", category=FutureWarning):  # such as an unsafe cast
+        paths = jax.jit(
+            jax.vmap(lambda e, seed: simulate(e, seed, steps=steps, replicates=2, save_at=stops), (None, 0))
+        )
+        traced = jax.tree.leaves(paths(experiment, jnp.arange(2)).values["theta"])
+    for one, other in zip(theta, traced, strict=True):
+        _require(
+            np.allclose(one[:, :2], other[0, :, : one.shape[1]], 1e-4, 1e-6),
+            "the path differs under jit and vmap, or in another tile",
+        )
+
+
+def _require(holds: object, complaint: str) -> None:
+    if not holds:
+        raise AssertionError(complaint)

@@ -1,0 +1,75 @@
+"""Worker threads that carry jobs to their end, and stop cleanly when asked."""
+
+import contextlib
+import os
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+
+import jax
+
+from ppjax.runner.job import Job
+from ppjax.storage.checkpoints import Ledger
+
+
+def default_workers() -> int:
+    """A compiled call uses one core, or all the devices."""
+    if jax.default_backend() != "cpu" or jax.local_device_count() > 1:
+        return 1
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def run_jobs(jobs: Iterable[Job], workers: int, ledger: Ledger, report: Callable[[Job, int], None]) -> None:
+    """`jobs` is read only as workers come free. However this ends, the ledger has all the progress."""
+    stop = threading.Event()
+
+    def work(job: Job) -> None:
+        with jax.enable_x64(True):
+            recorded, moved = time.monotonic(), False
+            while not (job.finished or stop.is_set()):
+                report(job, job.advance())
+                moved = True
+                if ledger.wants(recorded) and not job.finished:
+                    ledger.put(job.records(with_state=True))
+                    recorded = time.monotonic()
+            if moved:
+                ledger.put(job.records(with_state=job.keeps_state or not job.finished))
+
+    def wait_until(at_most: int) -> None:
+        while len(running) > at_most:
+            for future in wait(running, timeout=0.2, return_when=FIRST_COMPLETED).done:
+                running.remove(future)
+                future.result()
+
+    running: set[Future[None]] = set()
+    with _sigterm_as_exit():
+        try:
+            with ThreadPoolExecutor(workers) as pool:
+                try:
+                    for job in jobs:
+                        running.add(pool.submit(work, job))
+                        wait_until(2 * workers)
+                    wait_until(0)
+                finally:
+                    stop.set()
+        finally:
+            ledger.flush()
+
+
+@contextlib.contextmanager
+def _sigterm_as_exit() -> Iterator[None]:
+    """A scheduler sends SIGTERM before it pre-empts; unwinding, as for Ctrl-C, saves a checkpoint."""
+    if threading.current_thread() is not threading.main_thread() or signal.getsignal(signal.SIGTERM) != signal.SIG_DFL:
+        yield
+        return
+
+    def leave(number: int, frame: object) -> None:
+        raise SystemExit(128 + number)
+
+    signal.signal(signal.SIGTERM, leave)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)

@@ -1,0 +1,1 @@
+"""Newton's method, ascent and implicit derivatives. Knows nothing of performative prediction."""

@@ -1,0 +1,43 @@
+"""Derivatives of a root from the equation that it solves, not from the search for it.
+
+`lax.custom_root` does this too, but in jax 0.11.2 it cannot be linearised under `vmap`.
+"""
+
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import jax
+from jax import lax
+
+from ppjax.core.trees import Array, PyTree
+
+Function: TypeAlias = Callable[[Array], Array]
+
+
+def undifferentiated(search: Callable[[], PyTree]) -> PyTree:
+    """`search()`, with no derivative carried into it by the values that it captures."""
+    program, shapes = jax.make_jaxpr(search, return_shape=True)()
+    outputs = jax.core.eval_jaxpr(program.jaxpr, lax.stop_gradient(program.consts))
+    return jax.tree.unflatten(jax.tree.structure(shapes), outputs)
+
+
+def as_root_of(function: Function, x: Array, solve_linear: Callable[[Function, Array], Array]) -> Array:
+    """x, with the derivatives that keep `function(x)` at zero as the values that it captures change."""
+    program = jax.make_jaxpr(function)(x)
+    equation = program.jaxpr  # without the captured values, which may belong to a trace that has ended
+
+    def residual(x: Array, captured: list[Any]) -> Array:
+        return jax.core.eval_jaxpr(equation, captured, x)[0]
+
+    @jax.custom_jvp
+    def root(x: Array, captured: list[Any]) -> Array:
+        return x
+
+    @root.defjvp
+    def follow(primals: tuple[Array, list[Any]], tangents: tuple[Array, list[Any]]) -> tuple[Array, Array]:
+        x, captured = root(*primals), primals[1]
+        _, push = jax.jvp(lambda captured: residual(x, captured), (captured,), (tangents[1],))
+        _, slope = jax.linearize(lambda x: residual(x, captured), x)
+        return x, -solve_linear(slope, push)
+
+    return root(x, list(program.consts))

@@ -1,0 +1,87 @@
+"""Rewrites that XLA will not make, applied alike to built-in functions and to users' own.
+
+- (a + b) − a becomes b. Agents are stored as a shift b from their base a, so a cost of moving
+  then needs no read of a, and a small shift loses no bits.
+- log(1 + eˣ), however it is spelt, gets a derivative that is one sigmoid and cannot overflow.
+- A small dot product becomes a product and a sum, which fuse with their neighbours.
+"""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax.extend.core import JaxprEqn
+
+from ppjax.core.trees import PyTree, is_traced
+from ppjax.tracing import programs
+from ppjax.tracing.logistic import logaddexp
+
+_LARGEST_PRODUCT = 1024
+
+
+def simplified(function: Callable[..., PyTree]) -> Callable[..., PyTree]:
+    """`function` with the rewrites applied. Differentiate the result, not the original."""
+    return lambda *args: programs.rewritten(function, _Rewriter(), *args)
+
+
+class _Rewriter:
+    def __init__(self) -> None:
+        self.history: dict[int, tuple[Any, str, list[Any]]] = {}
+
+    def __call__(self, equation: JaxprEqn, inputs: list[Any], evaluate: Callable[..., list[Any]]) -> list[Any]:
+        better = self.rewrite(equation, inputs)
+        if better is not None:
+            return [better]
+        outputs = evaluate(*inputs)
+        for output in outputs:
+            self.history[id(output)] = output, equation.primitive.name, inputs
+        return outputs
+
+    def operands(self, value: Any, operation: str) -> list[Any]:
+        """What `operation` was applied to, if that is how `value` was made."""
+        _, made_by, inputs = self.history.get(id(value), (None, None, []))
+        return inputs if made_by == operation else []
+
+    def addend(self, total: Any, is_other: Callable[[Any], bool]) -> Any:
+        """b, if `total` was made as a + b or b + a and `is_other(a)`."""
+        terms = self.operands(total, "add")
+        for a, b in zip(terms, reversed(terms), strict=True):
+            if is_other(a) and jnp.shape(b) == jnp.shape(total):
+                return b
+        return None
+
+    def rewrite(self, equation: JaxprEqn, inputs: list[Any]) -> Any:
+        match equation.primitive.name, inputs:
+            case "sub", [left, right]:
+                if (shift := self.addend(right, lambda a: a is left)) is not None:
+                    return -shift
+                return self.addend(left, lambda a: a is right)
+            case "dot_general", [a, b] if a.dtype == b.dtype == np.float64:
+                return _small_product(a, b, equation.params["dimension_numbers"])
+            case "log1p", [operand]:
+                return self.softplus(operand)
+            case "log", [operand]:
+                return self.softplus(self.addend(operand, _is_one))
+            case "custom_jvp_call", [a, b]:
+                source = equation.params["call_jaxpr"].jaxpr.debug_info
+                if source.func_name == "logaddexp" and "jax" in Path(source.func_filename).parts:
+                    return logaddexp(jnp.asarray(a), jnp.asarray(b))
+        return None
+
+    def softplus(self, exponential: Any) -> Any:
+        exponent = self.operands(exponential, "exp")
+        return logaddexp(exponent[0], jnp.zeros_like(exponent[0])) if exponent else None
+
+
+def _small_product(a: Any, b: Any, dimensions: Any) -> Any:
+    (over_a, over_b), (batch, _) = dimensions
+    if len(over_a) != 1 or batch or min(a.ndim, b.ndim) > 1 or max(a.size, b.size) > _LARGEST_PRODUCT:
+        return None
+    a, b = jnp.broadcast_arrays(jnp.moveaxis(a, over_a[0], -1), jnp.moveaxis(b, over_b[0], -1))
+    return jnp.sum(a * b, -1)
+
+
+def _is_one(value: Any) -> bool:
+    return not is_traced(value) and bool(np.all(np.asarray(value) == 1))

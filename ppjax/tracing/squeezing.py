@@ -1,0 +1,28 @@
+"""Do a function's arithmetic with every axis of length 1 left out.
+
+A batch of one leaves reshapes between [n] and [1, n] all through a step. They cost nothing to run,
+but XLA's GPU compiler counts each as duplicated code, and so ends a kernel after about two steps.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax.numpy as jnp
+from jax.extend.core import JaxprEqn
+
+from ppjax.core.trees import PyTree
+from ppjax.tracing import programs
+from ppjax.tracing.lanes import ELEMENTWISE
+
+
+def without_unit_axes(function: Callable[..., PyTree], *args: PyTree) -> PyTree:
+    """`function(*args)`. XLA cancels the reshape after one operation against that before the next."""
+    return programs.rewritten(function, _apply, *args)
+
+
+def _apply(equation: JaxprEqn, inputs: list[Any], evaluate: Callable[..., list[Any]]) -> list[Any]:
+    avals: list[Any] = [atom.aval for atom in (*equation.invars, *equation.outvars)]
+    if equation.primitive.name not in ELEMENTWISE or 1 not in (shape := avals[-1].shape):
+        return evaluate(*inputs)
+    full = (jnp.broadcast_to(jnp.asarray(x, aval.dtype), shape) for x, aval in zip(inputs, avals, strict=False))
+    return [equation.primitive.bind(*map(jnp.squeeze, full), **equation.params).reshape(shape)]

@@ -1,0 +1,135 @@
+"""Real processes, stopped in the ways that a cluster stops them."""
+
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+
+import jax
+import numpy as np
+import pytest
+
+import ppjax as pp
+from tests.helpers import command, ppjax
+
+pytestmark = pytest.mark.xdist_group("interruptions")
+
+STEPS, REPLICATES = 20_000_000, 11
+RUN = "run", "svm", "--set=m=60", f"--steps={STEPS}", f"--replicates={REPLICATES}", "--quiet"
+
+
+@pytest.fixture(scope="module", autouse=True)
+def on_the_cpu():
+    """The run's length suits a CPU, which can also pose as several devices."""
+    jax.devices()  # so that this process keeps its own
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("JAX_PLATFORMS", "cpu")
+        yield
+
+
+@pytest.fixture(scope="module")
+def unbroken(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("unbroken")
+    ppjax(*RUN, "--out", folder, check=True)
+    return pp.load(folder).values["mse"]
+
+
+def checkpoints(folder):
+    return set(folder.glob("checkpoints/*.npz"))
+
+
+def until_a_new_checkpoint(folder, process):
+    before, deadline = checkpoints(folder), time.monotonic() + 120
+    while not checkpoints(folder) - before:
+        assert process.poll() is None, process.communicate()
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+    return process
+
+
+def start(arguments, **options):
+    return subprocess.Popen(arguments, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, **options)
+
+
+def command_after(statement, *arguments):
+    script = f"import resource, signal; from ppjax.cli.commands import main; {statement}; main()"
+    return [sys.executable, "-c", script, *map(str, arguments)]
+
+
+def test_after_any_interruption_the_same_command_gives_the_same_bits(tmp_path, unbroken):
+    hear_ctrl_c = "signal.signal(signal.SIGINT, signal.default_int_handler)"  # background jobs ignore it
+    for number in signal.SIGKILL, signal.SIGINT, signal.SIGTERM:
+        process = until_a_new_checkpoint(tmp_path, start(command_after(hear_ctrl_c, *RUN, "--out", tmp_path)))
+        if number == signal.SIGKILL:
+            with pytest.raises(pp.PPJaxError, match="another process is running"):
+                pp.run(pp.presets.svm(m=60), steps=STEPS, replicates=REPLICATES, out=tmp_path)
+        process.send_signal(number)
+        assert "Traceback" not in process.communicate(timeout=60)[1]
+        assert process.returncode != 0
+
+    # A limit on file size fails a write part-way, as a full disk does.
+    limit = "resource.setrlimit(resource.RLIMIT_FSIZE, (8000, 8000))"
+    full = subprocess.run(command_after(limit, *RUN, "--out", tmp_path), capture_output=True, text=True)
+    assert full.returncode == 1
+    assert full.stderr.splitlines()[-1].startswith("error: cannot write")
+
+    resumed = ppjax(*RUN, "--out", tmp_path)
+    assert "going on from the checkpoints" in resumed.stderr
+    assert np.array_equal(pp.load(tmp_path).values["mse"], unbroken)
+    assert not list(tmp_path.rglob("*.partial"))
+
+
+def test_a_run_shards_unevenly_and_resumes_on_another_number_of_devices(tmp_path, unbroken):
+    process = start(command(*RUN, "--out", tmp_path), env=os.environ | {"JAX_NUM_CPU_DEVICES": "4"})
+    until_a_new_checkpoint(tmp_path, process).terminate()
+    process.communicate(timeout=60)
+    resumed = ppjax(*RUN, "--out", tmp_path, env=os.environ | {"JAX_NUM_CPU_DEVICES": "3"})
+    assert "going on from the checkpoints" in resumed.stderr
+    np.testing.assert_allclose(pp.load(tmp_path).values["mse"], unbroken, rtol=1e-6)
+
+
+# Two tasks as srun would start them. With "kill", the second dies once there is a checkpoint.
+TWO_TASKS = """
+ip link set lo up
+export SLURM_JOB_ID=1 SLURM_STEP_NODELIST=localhost SLURM_NTASKS=2 SLURM_LOCALID=0
+mode=$1 folder=$2; shift 2
+SLURM_PROCID=0 "$@" & first=$!
+SLURM_PROCID=1 "$@" & second=$!
+if [ $mode = kill ]; then
+    until ls "$folder"/checkpoints/*.npz || ! kill -0 $first; do sleep 0.05; done 2>/dev/null
+    kill -9 $second; sleep 0.3; kill -9 $first
+fi
+wait $first && wait $second
+"""
+
+
+def test_two_processes_share_a_run_and_resume_after_one_dies(tmp_path, unbroken):
+    # JAX's coordinator listens on every interface, so the tasks get a network of only loopback.
+    isolated = ["unshare", "--map-root-user", "--net", "--pid", "--fork", "--kill-child"]
+    if sys.platform != "linux" or not (shutil.which("unshare") and shutil.which("ip")):
+        pytest.skip("needs unshare and ip, to make a network namespace")
+    if subprocess.run([*isolated, "ip", "link", "set", "lo", "up"], capture_output=True).returncode:
+        pytest.skip("this machine does not allow a network namespace")
+
+    def job(mode):
+        arguments = [
+            *isolated,
+            "sh",
+            "-c",
+            TWO_TASKS,
+            "sh",
+            mode,
+            tmp_path,
+            *command(*RUN, "--distributed", "--out", tmp_path),
+        ]
+        environment = {key: value for key, value in os.environ.items() if "proxy" not in key.lower()}
+        return subprocess.run(arguments, capture_output=True, text=True, timeout=240, env=environment)
+
+    assert job("kill").returncode != 0
+    assert checkpoints(tmp_path)
+    finished = job("finish")
+    assert finished.returncode == 0, finished.stderr
+    assert finished.stdout.count("standard error") == 1
+    np.testing.assert_allclose(pp.load(tmp_path).values["mse"], unbroken, rtol=1e-6)
