@@ -1,8 +1,13 @@
 """A fast JAX simulator for performative prediction with stateful agents."""
 
+import signal
+
 import lazy_loader
+
+from ppjax.core.interrupts import stopping_on
 
 __version__ = "0.1.0"
 
 # The public names are listed in __init__.pyi. They load on first use, so `ppjax --help` needs no JAX.
-__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+_load, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+__getattr__ = stopping_on(signal.SIGINT)(_load)

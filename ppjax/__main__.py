@@ -1,3 +1,20 @@
-from ppjax.cli.commands import main
+"""The `ppjax` command. It imports nothing slow until Ctrl-C is sure to be heard."""
 
-main()
+import signal
+import sys
+
+from ppjax.core.interrupts import stopping_on
+
+
+def main() -> None:
+    try:
+        with stopping_on(signal.SIGINT):
+            from ppjax.cli import commands
+
+            commands.main()
+    except KeyboardInterrupt:
+        sys.exit(128 + signal.SIGINT)
+
+
+if __name__ == "__main__":
+    main()

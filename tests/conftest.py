@@ -49,12 +49,12 @@ def cli(monkeypatch, capsys, tmp_path):
 
 @pytest.fixture
 def work(monkeypatch):
-    """The replicate-steps that each compiled call took."""
+    """The replicate-steps that each compiled call took, idle lanes included."""
     done, advance = [], Job.advance
 
     def counted(job):
-        steps = advance(job)
-        done.append(steps * job.layout.replicates)
+        before, steps = job.done, advance(job)
+        done.append((job.done - before) * job.calls.replicates)
         return steps
 
     monkeypatch.setattr(Job, "advance", counted)

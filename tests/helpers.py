@@ -1,7 +1,9 @@
 import subprocess
 import sys
 
+import jax
 import numpy as np
+import optax
 
 import ppjax as pp
 
@@ -40,3 +42,18 @@ def command(*arguments):
 
 def ppjax(*arguments, **options):
     return subprocess.run(command(*arguments), capture_output=True, text=True, timeout=300, **options)
+
+
+def run(experiment=pp.presets.gaussian, seed=0, **options):
+    return pp.run(experiment, seed, **{"steps": 1000, "replicates": 64, "progress": False, "workers": 2} | options)
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*.*") if path.name != ".lock"}
+
+
+def cell(source, **names):
+    """Run source as a notebook does, with new function and class objects each time."""
+    names |= {"__name__": "__main__", "pp": pp, "np": np, "jax": jax, "jnp": jax.numpy, "optax": optax}
+    exec(source, names)
+    return names

@@ -14,6 +14,7 @@ from ppjax.core.precision import entry_point, under_transformation
 from ppjax.core.trees import Array, PyTree
 from ppjax.core.validation import require_count
 from ppjax.model.distributions.protocol import Quadrature
+from ppjax.model.outline import known_for_solving
 from ppjax.model.problem import Problem
 from ppjax.model.risk import mean_field, quadrature, risk, risk_gradient
 from ppjax.solvers.ascent import maximize
@@ -70,15 +71,22 @@ def require_problem(problem: object) -> Problem:
 
 
 def _solve_and_probe(field: Field, problem: Problem, samples: int) -> Solution:
-    solution = solve(field, require_problem(problem), require_count("samples", samples, most=2**28))
-    if under_transformation() or not solution.converged:
-        return solution
-    return solution._replace(local=not _looks_monotone(field, problem, solution.theta))
+    samples = require_count("samples", samples, most=2**28)
+    with known_for_solving(require_problem(problem), samples):
+        solution = solve(field, problem, samples)
+        if under_transformation() or not solution.converged:
+            return solution
+        return solution._replace(local=not _looks_monotone(field, problem, solution.theta))
+
+
+def solve(field: Field, problem: Problem, samples: int) -> Solution:
+    """The point where a projected step along `field` goes nowhere."""
+    solution = _solve_for_leaves(field, problem, samples)
+    return solution._replace(theta=jax.tree.unflatten(jax.tree.structure(problem.theta0), solution.theta))
 
 
 @compiling.jit(compiling.RUNS_ONCE, static_argnums=(0, 2))
-def solve(field: Field, problem: Problem, samples: int) -> Solution:
-    """The point where a projected step along `field` goes nowhere."""
+def _solve_for_leaves(field: Field, problem: Problem, samples: int) -> Solution:
     rules = quadrature(problem, samples)
     start, unravel = ravel_pytree(problem.project(problem.theta0))
     if len(start) > _MOST_ENTRIES:
@@ -108,10 +116,10 @@ def solve(field: Field, problem: Problem, samples: int) -> Solution:
         code = jax.lax.stop_gradient(jnp.where(is_saddle | jnp.isnan(start).any(), int(Status.NO_SOLUTION_FOUND), code))
     # A product, unlike a choice, makes the derivative of a failed solve NaN as well.
     theta = unravel(root.x * jnp.where(code == int(Status.CONVERGED), 1.0, jnp.nan))
-    return Solution(theta, root.residual, error, code)
+    return Solution(jax.tree.leaves(theta), root.residual, error, code)
 
 
-@compiling.jit(compiling.RUNS_ONCE, static_argnums=0)
+@compiling.jit(compiling.RUNS_ONCE, static_argnums=(0,))
 def _looks_monotone(field: Field, problem: Problem, theta: PyTree) -> Array:
     """A monotone field has one root, and a monotone gradient means a convex risk. This can only disprove that."""
     rules, (centre, unravel) = quadrature(problem, 4096), ravel_pytree(theta)

@@ -12,7 +12,7 @@ import numpy as np
 from ppjax.analysis import statistics
 from ppjax.analysis.statistics import CONFIDENCE, Estimate
 from ppjax.core.errors import PPJaxError, unknown
-from ppjax.core.trees import PyTree, is_traced
+from ppjax.core.trees import PyTree, is_traced, widened
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -147,9 +147,9 @@ class Result:
 
     @property
     def scalar_metrics(self) -> list[str]:
-        """The metrics that are one number for each replicate, `mse` first."""
+        """The metrics that are one real number for each replicate, `mse` first."""
         names = [name for name, value in self.values.items() if getattr(value, "ndim", None) == self.finite.ndim]
-        return sorted(names, key=lambda name: name != "mse")
+        return sorted((name for name in names if self.values[name].dtype.kind != "c"), key=lambda name: name != "mse")
 
     def __repr__(self) -> str:
         sweep = "".join(f", {len(values)} values of {key}" for key, values in self.axes)
@@ -167,7 +167,7 @@ class Result:
             raise PPJaxError(f"the problem has no target, so there is no mse; saved: {', '.join(self.values)}")
         if metric not in self.values:
             raise unknown("metric", metric, self.values)
-        return _concrete(self.values[metric])
+        return jax.tree.map(widened, _concrete(self.values[metric]))
 
 
 def label(point: Mapping[str, Any]) -> str:

@@ -16,6 +16,7 @@ from ppjax.core.trees import Array, PyTree
 from ppjax.model.agents.chains import Autoregressive, Immediate
 from ppjax.model.agents.protocol import Agents, Context, Population
 from ppjax.model.distributions.protocol import Distribution
+from ppjax.model.outline import known_for_theory
 from ppjax.model.problem import Problem
 from ppjax.model.risk import mean_field
 from ppjax.tracing import compiling, dataflow
@@ -92,7 +93,7 @@ def surely_settles_at_stable_point(problem: Problem) -> bool:
     def slope(z: PyTree) -> PyTree:
         return jax.jvp(lambda z: jax.grad(problem.sample_loss)(problem.theta0, z), (z,), (trees.zeros_like(z),))[1]
 
-    return not dataflow.depends_on(slope, jax.eval_shape(problem.example))
+    return not dataflow.depends_on(slope, jax.eval_shape(lambda: problem.example()))
 
 
 @entry_point
@@ -101,7 +102,12 @@ def limit_point(problem: Problem) -> Solution:
 
     That is θ_PS unless the stationary law differs from D(θ) and ∇ℓ is not linear in z.
     """
-    if surely_settles_at_stable_point(require_problem(problem)):
+    with known_for_theory(require_problem(problem), SAMPLES):
+        return solve_for_limit(problem)
+
+
+def solve_for_limit(problem: Problem) -> Solution:
+    if surely_settles_at_stable_point(problem):
         return solve(mean_field, problem, SAMPLES)
     return solve(mean_field, *settled_problem(problem, problem.theta0))
 

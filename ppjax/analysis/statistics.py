@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ppjax.core.trees import namespace
+from ppjax.core.trees import namespace, widened
 from ppjax.core.validation import require
 
 CONFIDENCE = 0.95
@@ -29,12 +29,12 @@ def estimate(values: Any, axis: int = -1, confidence: float = CONFIDENCE, positi
     from scipy.special import stdtrit  # slow to import
 
     require("confidence", confidence, "between 0 and 1", lambda level: (level > 0) & (level < 1))
-    xp, count = namespace(values), values.shape[axis]
+    xp, count, values = namespace(values), values.shape[axis], widened(values)
     mean = values.mean(axis)
     # Scaling first keeps the squares of huge errors from overflowing.
     unit = xp.abs(values).max(axis, keepdims=True) + np.finfo(float).tiny
     deviations = (values - xp.expand_dims(mean, axis)) / unit
-    stderr = unit.squeeze(axis) * xp.sqrt((deviations**2).sum(axis) / np.float64(count * (count - 1)))
+    stderr = unit.squeeze(axis) * xp.sqrt((xp.abs(deviations) ** 2).sum(axis) / np.float64(count * (count - 1)))
     half_width = stdtrit(count - 1, (1 + confidence) / 2) * stderr
     if not positive:
         return Estimate(mean, stderr, mean - half_width, mean + half_width)

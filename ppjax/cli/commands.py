@@ -10,7 +10,7 @@ import typer
 from typer import Argument, Option
 
 import ppjax as pp
-from ppjax.core.errors import PPJaxError, PPJaxWarning
+from ppjax.core.errors import DifferentRun, PPJaxError, PPJaxWarning
 
 app = typer.Typer(
     help=pp.__doc__,
@@ -86,16 +86,22 @@ def run(
         against=against,
         out=out,
     )
-    folder = asked.options.setdefault("out", asked.default_folder())
     say = print if hosts.is_first() else lambda *_, **__: None
-    pp.run(
-        asked.factory,
-        settings=asked.settings,
-        sweep=asked.sweep,
-        progress=not quiet,
-        on_result=lambda result: say(report.summary(result), flush=True),
-        **asked.options,
-    )
+    for folder in asked.folders():
+        try:
+            pp.run(
+                asked.factory,
+                settings=asked.settings,
+                sweep=asked.sweep,
+                progress=not quiet,
+                on_result=lambda result: say(report.summary(result), flush=True),
+                out=folder,
+                **asked.options,
+            )
+            break
+        except DifferentRun:
+            if asked.out:
+                raise
     say(f"\nThe results and their plot are in {folder}")
 
 

@@ -1,12 +1,14 @@
 """Experiments described in text: `KEY=VALUE` arguments and TOML files."""
 
 import dataclasses
+import glob
 import hashlib
 import importlib.util
 import inspect
+import itertools
 import sys
 import tomllib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -40,14 +42,22 @@ class Config:
     settings: dict[str, Any]
     sweep: dict[str, list[Any]]
     options: dict[str, Any]  # other keywords of `pp.run`
+    out: str | Path | None = None
 
     def experiment(self) -> Experiment:
         return Grid(self.factory, self.settings, {}).build(0)
 
-    def default_folder(self) -> Path:
-        """The same for the same command, so that it resumes, and new for any other."""
+    def folders(self) -> Iterator[Path]:
+        """Those to try in turn. Without `out`: every one that this command has made, and then a new one."""
+        if self.out:
+            yield Path(self.out)
+            return
         digest = hashlib.sha256(repr((self.settings, self.sweep, self.options)).encode()).hexdigest()
-        return Path("results") / f"{self.factory.__name__}-{digest[:8]}"
+        first = Path("results") / f"{self.factory.__name__}-{digest[:8]}"
+        made = sorted(first.parent.glob(f"{glob.escape(first.name)}*/"))
+        yield from made
+        numbered = (first.with_name(f"{first.name}-{number}") for number in itertools.count(2))
+        yield from (folder for folder in itertools.chain([first], numbered) if folder not in made)
 
 
 def read(name: str, settings: Iterable[str] = (), sweeps: Iterable[str] = (), **options: Any) -> Config:
@@ -63,6 +73,7 @@ def read(name: str, settings: Iterable[str] = (), sweeps: Iterable[str] = (), **
         config.sweep[key] = [_parse(config.factory, key, value) for value in text.split(",") if value.strip()]
     sizes = getattr(config.factory, "run_defaults", {"steps": 100_000, "replicates": 20})
     config.options = sizes | config.options | {key: value for key, value in options.items() if value not in (None, [])}
+    config.out = config.options.pop("out", None)
     return config
 
 

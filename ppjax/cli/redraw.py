@@ -11,7 +11,7 @@ from ppjax.analysis.results import Result
 from ppjax.core.errors import PPJaxError
 from ppjax.plots import curves
 from ppjax.storage import netcdf
-from ppjax.storage.folder import MANIFEST
+from ppjax.storage.manifest import NAME as MANIFEST
 from ppjax.theory.check import bound
 from ppjax.theory.predict import predict
 

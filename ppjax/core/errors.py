@@ -8,6 +8,14 @@ class PPJaxError(ValueError):
     """Input that ppjax cannot use. The message is one line, and names the cause."""
 
 
+class DifferentRun(PPJaxError):
+    """A folder holds the results of another request, or of other code. Takes that folder, and the causes."""
+
+    def __str__(self) -> str:
+        shown = "; ".join(list(dict.fromkeys(self.args[1]))[:4])
+        return f"{self.args[0]} holds a different run ({shown}); use a new folder, or delete that one"
+
+
 class PPJaxWarning(UserWarning):
     """Something about a run that its curve would not explain by itself."""
 

@@ -69,7 +69,7 @@ def as_leaves(tree: PyTree, name: str) -> PyTree:
             return leaf
         if isinstance(leaf, jax.core.Tracer):
             require_x64()
-            return leaf.astype(np.float64) if leaf.dtype.kind == "f" else leaf
+            return leaf.astype(np.float64) if jax.dtypes.issubdtype(leaf.dtype, np.floating) else leaf
         if isinstance(leaf, Node):
             return leaf
         if callable(leaf):
@@ -78,7 +78,7 @@ def as_leaves(tree: PyTree, name: str) -> PyTree:
             array = np.asarray(leaf)
         except ValueError:
             raise PPJaxError(f"{name} has rows of different lengths") from None
-        if array.dtype.kind not in "biuf":
+        if array.dtype.kind not in "biu" and not jax.dtypes.issubdtype(array.dtype, np.floating):
             raise PPJaxError(f"{name} must be numeric, but holds {array.dtype.name} values")
         # Arrays of integers may be class labels or indices; a lone 1 means 1.0.
         stays_integer = array.dtype.kind in "iu" and array.ndim > 0

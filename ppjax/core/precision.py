@@ -1,6 +1,7 @@
 """Float64 inside ppjax, with no change to JAX's global settings."""
 
 import functools
+import signal
 from collections.abc import Callable
 from typing import ParamSpec, TypeVar
 
@@ -9,6 +10,7 @@ import numpy as np
 from jax.extend.core import get_opaque_trace_state
 
 from ppjax.core.errors import PPJaxError
+from ppjax.core.interrupts import stopping_on
 from ppjax.core.trees import PyTree
 
 P = ParamSpec("P")
@@ -43,7 +45,7 @@ def entry_point(function: Callable[P, R]) -> Callable[P, R]:
         if under_transformation():
             require_x64()
             return function(*args, **kwargs)
-        with jax.enable_x64(True):
+        with jax.enable_x64(True), stopping_on(signal.SIGINT):
             return to_numpy(function(*args, **kwargs))
 
     return in_float64

@@ -29,9 +29,14 @@ def scale(factor: Scalar, tree: PyTree) -> PyTree:
     return jax.tree.map(lambda x: factor * x, tree)
 
 
+def are_alike(a: PyTree, b: PyTree) -> bool:
+    """Whether they have one structure and the same shapes."""
+    return bool(jax.tree.flatten(shapes(a)) == jax.tree.flatten(shapes(b)))
+
+
 def require_alike(a: PyTree, b: PyTree) -> None:
     """Broadcasting would turn a θ of the wrong shape into a silently different model."""
-    if shapes(a) != shapes(b):
+    if not are_alike(a, b):
         raise PPJaxError(f"θ and the data it is applied to must have one shape, but have {shapes(a)} and {shapes(b)}")
 
 
@@ -60,13 +65,37 @@ def cast_like(tree: PyTree, model: PyTree) -> PyTree:
     return jax.tree.map(lambda x, y: jnp.asarray(x, jnp.result_type(y)), tree, model)
 
 
+def as_carried(tree: PyTree) -> PyTree:
+    """A state may start as 0 and become a float, but a loop has to carry one type throughout."""
+    return jax.tree.map(lambda x: x.astype(float if x.weak_type else x.dtype), jax.tree.map(jnp.asarray, tree))
+
+
+def widened(array: Any) -> Any:
+    """In 64 bits, fit to be summed: integers for a count, and otherwise floats."""
+    dtype = np.int64 if array.dtype.kind in "bi" else complex if array.dtype.kind == "c" else float
+    return array if array.dtype == dtype else array.astype(dtype)
+
+
+def without_keys(tree: PyTree) -> PyTree:
+    """With each random key as its words, which NumPy can hold."""
+    return jax.tree.map(lambda x: jax.random.key_data(x) if is_key(x) else x, tree)
+
+
+def is_key(value: Any) -> bool:
+    return hasattr(value, "dtype") and jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key)
+
+
 def nbytes(shapes: PyTree) -> int:
     return sum(math.prod(leaf.shape) * leaf.dtype.itemsize for leaf in jax.tree.leaves(shapes))
 
 
 def shapes(tree: PyTree) -> PyTree:
-    """The tree with each leaf's shape in its place, for messages and comparisons."""
+    """The tree with each leaf's shape in its place, for messages."""
     return jax.tree.map(lambda leaf: list(np.shape(leaf)), tree)
+
+
+def types(tree: PyTree) -> PyTree:
+    return jax.tree.map(lambda leaf: f"{leaf.dtype}{list(leaf.shape)}", tree)
 
 
 def is_traced(tree: PyTree) -> bool:

@@ -6,11 +6,9 @@ from typing import NamedTuple, TypeAlias
 
 import jax
 
-from ppjax.core import trees
-from ppjax.core.errors import PPJaxError
 from ppjax.core.streams import Purpose, Streams, draw_each
 from ppjax.core.trees import Array, PyTree
-from ppjax.model.agents.protocol import Agents, Chain, Context
+from ppjax.model.agents.protocol import Chain, Context
 from ppjax.model.learners.protocol import Learner
 
 Keep: TypeAlias = Callable[[PyTree, PyTree], PyTree]
@@ -44,18 +42,12 @@ class Crowd(abc.ABC):
         """The learner's data, with leading axes [batch, replicate]."""
 
     @abc.abstractmethod
-    def by_replicate(self, state: CrowdState) -> PyTree:
+    def by_replicate(self, agents: PyTree) -> PyTree:
         """The agents' states, with leading axes [replicate, agent]."""
 
-
-def checked_step(agent: Agents, state: PyTree, theta: PyTree, noise: PyTree, context: Context) -> PyTree:
-    new = agent.step(state, theta, noise, context)
-    if trees.shapes(new) != trees.shapes(state):
-        raise PPJaxError(
-            f"{type(agent).__name__}.step must keep the state's shape, "
-            f"but turns {trees.shapes(state)} into {trees.shapes(new)}"
-        )
-    return new
+    @abc.abstractmethod
+    def laid_out(self, agents: PyTree) -> PyTree:
+        """The inverse of `by_replicate`."""
 
 
 class Copies(Crowd):
@@ -73,7 +65,7 @@ class Copies(Crowd):
         return draw_each(self.chain.draw, streams.states(Purpose.AGENT, self.learner.agent_rounds, self.count))
 
     def move(self, state: CrowdState, theta: PyTree, noise: PyTree, context: Context, keep: Keep) -> CrowdState:
-        step = jax.vmap(lambda *args: checked_step(self.chain, *args, context))  # type: ignore[call-arg]
+        step = jax.vmap(lambda *args: self.chain.checked_step(*args, context))  # type: ignore[call-arg]
         return CrowdState(keep(jax.vmap(step, (0, None, 0))(state.agents, theta, noise), state.agents))
 
     def sample(self, state: CrowdState, noise: PyTree, k: Array) -> PyTree:
@@ -81,5 +73,7 @@ class Copies(Crowd):
         unread = jax.tree.map(lambda x: jax.lax.dynamic_slice_in_dim(x, turn * batch, batch), state.agents)
         return jax.vmap(jax.vmap(self.chain.sample))(unread)
 
-    def by_replicate(self, state: CrowdState) -> PyTree:
-        return jax.tree.map(lambda leaf: leaf.swapaxes(0, 1), state.agents)
+    def by_replicate(self, agents: PyTree) -> PyTree:
+        return jax.tree.map(lambda leaf: leaf.swapaxes(0, 1), agents)
+
+    laid_out = by_replicate

@@ -7,7 +7,9 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.tree_util import Partial
 
+from ppjax.analysis.results import Result
 from ppjax.analysis.statistics import Estimate, estimate
 from ppjax.core.errors import PPJaxError
 from ppjax.core.node import as_floats, as_leaves
@@ -15,9 +17,11 @@ from ppjax.core.precision import entry_point
 from ppjax.core.streams import seed_words
 from ppjax.core.trees import Array, PyTree
 from ppjax.core.validation import require_count
+from ppjax.engine.outline import mark_task
+from ppjax.engine.preparation import unsolved_task
 from ppjax.engine.simulate import simulate
 from ppjax.model.experiment import Experiment
-from ppjax.tracing import compiling
+from ppjax.tracing import compiling, traces
 
 _MOST_FORWARD = 8  # numbers, past which reverse mode is cheaper
 _GROUPS = 16
@@ -43,11 +47,40 @@ def gradient(
     A few numbers get each replicate's own derivative, in forward mode. More get reverse mode on
     16 independent groups of replicates, whose spread gives the error.
     """
-    point = as_floats(as_leaves(dict(parameters), "parameters"))
-    if not point:
+    return gradient_function(factory, parameters, steps, replicates, metric)(parameters, key)
+
+
+def gradient_function(
+    factory: Callable[..., Experiment], parameters: Mapping[str, Any], steps: int, replicates: int, metric: Any
+) -> Callable[[Mapping[str, Any], Any], Gradient]:
+    """`gradient` as a function of such parameters and a key, for the code as it is now."""
+    if not parameters:
         raise PPJaxError("name at least one parameter to differentiate by")
-    sizes = require_count("steps", steps), require_count("replicates", replicates, least=2)
-    values, slopes = _samples(factory, metric, *sizes, point, seed_words(key))
+    sizes, metrics = (
+        (require_count("steps", steps), require_count("replicates", replicates, least=2)),
+        {"value": metric},
+    )
+
+    def outline(point: PyTree) -> PyTree:
+        leaves, task = jax.tree.flatten(unsolved_task(factory(**point), 0, metrics))
+        return jax.jit(lambda leaves: jax.tree.leaves(mark_task(jax.tree.unflatten(task, leaves))))(leaves), leaves
+
+    def run(point: PyTree, seed: Array, steps: int, count: int) -> Result:
+        return simulate(factory(**point), seed, steps=steps, replicates=count, save_at=(), metrics=metrics)
+
+    def arguments(parameters: Mapping[str, Any], key: Any) -> tuple[Any, ...]:
+        return Partial(run), *sizes, _as_point(parameters), seed_words(key)
+
+    with compiling.known_by(traces.trace_afresh(outline, _as_point(parameters))):
+        samples = _samples.bind(*arguments(parameters, 0))
+    return lambda parameters, key: _summarise(*samples(*arguments(parameters, key)))
+
+
+def _as_point(parameters: Mapping[str, Any]) -> PyTree:
+    return as_floats(as_leaves(dict(parameters), "parameters"))
+
+
+def _summarise(values: Array, slopes: dict[str, PyTree]) -> Gradient:
     if not isinstance(values, jax.core.Tracer):
         values, slopes = jax.tree.map(np.asarray, (values, slopes))
 
@@ -57,15 +90,15 @@ def gradient(
             *(jax.tree.unflatten(structure, field) for field in zip(*(estimate(x, 0) for x in leaves), strict=True))
         )
 
-    return Gradient(summarise(values), {name: summarise(slopes[name]) for name in point})
+    return Gradient(summarise(values), {name: summarise(slope) for name, slope in slopes.items()})
 
 
-@compiling.jit(compiling.RUNS_LONG, static_argnums=(0, 1, 2, 3))
+@compiling.jit(compiling.RUNS_LONG, static_argnums=(1, 2))
 def _samples(
-    factory: Callable[..., Experiment], metric: Any, steps: int, replicates: int, point: PyTree, seed: Array
+    run: Callable[..., Result], steps: int, replicates: int, point: PyTree, seed: Array
 ) -> tuple[Array, PyTree]:
     def last_values(seed: Array, count: int, point: PyTree) -> tuple[Array, Array]:
-        result = simulate(factory(**point), seed, steps=steps, replicates=count, save_at=(), metrics={"value": metric})
+        result = run(point, seed, steps, count)
         if "value" not in result.scalar_metrics:
             raise PPJaxError("the metric to differentiate must be one number")
         return (result.values["value"][-1],) * 2

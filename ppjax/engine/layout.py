@@ -6,10 +6,9 @@ from collections.abc import Callable
 from typing import TypeVar
 
 import jax
-import jax.numpy as jnp
 
-from ppjax.core import random, subsets, trees
-from ppjax.core.trees import PyTree
+from ppjax.core import subsets, trees
+from ppjax.engine.outline import Outline
 from ppjax.model.agents.protocol import Population
 from ppjax.model.experiment import Experiment
 
@@ -74,18 +73,11 @@ _GPU_BLOCK = 16 << 10  # bytes that one replicate touches in a block
 _BRIEF = 4 << 20  # bytes touched in a replicate's whole run; under this, starting a tile is most of its cost
 
 
-@jax.jit  # for its cache of traces
-def _one_of_each(experiment: Experiment) -> tuple[PyTree, ...]:
-    problem, learner, agent = experiment.problem, experiment.learner, experiment.problem.agents.first()
-    key = random.as_key(jnp.uint64(0))
-    state = agent.init(key, problem.theta0)
-    own = learner.init(problem, problem.theta0, jnp.int64(1))
-    return state, agent.draw(key), agent.sample(state), own, learner.draw(problem, key)
-
-
-def footprint(experiment: Experiment) -> Footprint:
+def footprint(experiment: Experiment, outline: Outline) -> Footprint:
     learner, agents = experiment.learner, experiment.problem.agents
-    state, noise, sample, own_state, own_noise = map(trees.nbytes, jax.eval_shape(_one_of_each, experiment))
+    state, noise, sample, own_state, own_noise = map(
+        trees.nbytes, (*outline.agent[:3], outline.state.learner, outline.learner_noise)
+    )
     row = max(state, sample)
     if isinstance(agents, Population):
         size, active = agents.size, agents.active or agents.size

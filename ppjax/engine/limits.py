@@ -1,20 +1,19 @@
 """Refuse at once what could not fit in memory, even in tiles."""
 
 import jax
-import jax.numpy as jnp
 import psutil
 
 from ppjax.core import trees
 from ppjax.core.errors import PPJaxError
 from ppjax.engine.layout import Footprint, Layout
-from ppjax.engine.tile import Saved, Task, Tile
+from ppjax.engine.outline import Outline
 
 MOST_REPLICATES = 10**9
 
 _COPIES = 3  # of the saved values, while their statistics are taken
 
 
-def check_fits(task: Task, needs: Footprint, layout: Layout, saves: int, workers: int = 1) -> None:
+def check_fits(outline: Outline, needs: Footprint, layout: Layout, saves: int, workers: int = 1) -> None:
     """`saves` counts saved steps over all replicates and sweep points."""
     memory = psutil.virtual_memory().total
     tile = layout.lanes * (2 * layout.passes * needs.state + 4 * needs.touched + 2 * layout.block * needs.noise)
@@ -25,23 +24,12 @@ def check_fits(task: Task, needs: Footprint, layout: Layout, saves: int, workers
             f"{'GPU' if card < memory else 'machine'} has {_gigabytes(min(memory, card))}; "
             "use fewer agents, or a smaller batch, learner_steps or agent_rounds"
         )
-    results = _COPIES * saves * trees.nbytes(saved_shapes(task))
+    results = _COPIES * saves * trees.nbytes(outline.saved)
     if results + workers * tile > memory:
         raise PPJaxError(
             f"the results need {_gigabytes(results)}, but this machine has {_gigabytes(memory)}; "
             "use fewer replicates, saved steps, metrics or sweep points"
         )
-
-
-def saved_shapes(task: Task) -> Saved:
-    """The shapes of one replicate's metrics."""
-    return jax.eval_shape(_save_one_replicate, task)
-
-
-@jax.jit  # for its cache of traces
-def _save_one_replicate(task: Task) -> Saved:
-    tile = Tile(task, Layout(lanes=1, block=1, native=False), jnp.int64(0))
-    return tile.save(tile.init(jnp.int64(0)), jnp.int64(0))
 
 
 def _gigabytes(size: int) -> str:

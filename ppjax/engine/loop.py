@@ -11,9 +11,10 @@ import numpy as np
 from jax import lax
 
 from ppjax.core import rows
-from ppjax.core.trees import Array
+from ppjax.core.trees import Array, PyTree
 from ppjax.engine.layout import power_of_two_below
-from ppjax.engine.tile import Noise, Saved, State, Tile
+from ppjax.engine.task import Saved, State
+from ppjax.engine.tile import Noise, Tile
 from ppjax.tracing import programs
 from ppjax.tracing.native import natively
 from ppjax.tracing.squeezing import without_unit_axes
@@ -40,7 +41,7 @@ def blank_saves(tile: Tile, state: State, count: int) -> Saved:
     return jax.tree.map(lambda leaf: jnp.zeros((count, *leaf.shape), leaf.dtype), one)
 
 
-def join_saves(tiles: Saved) -> Saved:
+def join_saves(tiles: PyTree) -> PyTree:
     """From [tile, stop, lane, …] to [stop, replicate, …]."""
     return jax.tree.map(lambda leaf: lax.collapse(leaf.swapaxes(0, 1), 1, 3), tiles)
 

@@ -12,7 +12,7 @@ from ppjax.core import random, rows, trees
 from ppjax.core.streams import Purpose, Streams
 from ppjax.core.subsets import subset
 from ppjax.core.trees import Array, PyTree
-from ppjax.engine.crowds import Crowd, CrowdState, Keep, checked_step
+from ppjax.engine.crowds import Crowd, CrowdState, Keep
 from ppjax.engine.layout import Layout
 from ppjax.model.agents.protocol import Context, Population
 from ppjax.model.learners.protocol import Learner
@@ -43,12 +43,11 @@ class _Members(Crowd):
     def traits_at(self, indices: Array) -> list[Array]:
         return [rows.take(table, indices) for table in self.traits]
 
-    def initial(self, streams: Streams, theta: PyTree) -> CrowdState:
-        """The start, as [replicate, agent, …]."""
+    def init(self, streams: Streams, theta: PyTree) -> CrowdState:
         keys = random.as_key(streams.states(Purpose.START, self.population.size).T)
         init = jax.vmap(self.as_agent(lambda agent, key: agent.init(key, theta)))
         agents = jax.vmap(init, (None, 0))(self.traits, keys)
-        return CrowdState(agents, jax.vmap(self.share, (None, 0))(self.traits, agents))
+        return CrowdState(self.laid_out(agents), jax.vmap(self.share, (None, 0))(self.traits, agents))
 
     def share(self, traits: list[Array], states: PyTree) -> PyTree:
         """What some agents of one replicate add to the population's mean statistic."""
@@ -57,7 +56,7 @@ class _Members(Crowd):
 
     def step_one(self, context: Context) -> Callable[..., PyTree]:
         def step(agent: Population, state: PyTree, noise: PyTree, theta: PyTree, statistic: PyTree) -> PyTree:
-            return checked_step(agent, state, theta, noise, context._replace(statistic=statistic))
+            return agent.checked_step(state, theta, noise, context._replace(statistic=statistic))
 
         return self.as_agent(with_ballast(step) if self.layout.alone and self.layout.sparse else step)
 
@@ -84,10 +83,6 @@ class _Members(Crowd):
 
 class FewActive(_Members):
     """One table of [replicate·agent, …], of which a round reads and writes only the active rows."""
-
-    def init(self, streams: Streams, theta: PyTree) -> CrowdState:
-        agents, statistic = self.initial(streams, theta)
-        return CrowdState(jax.tree.map(lambda leaf: jax.lax.collapse(leaf, 0, 2), agents), statistic)
 
     def draw_rounds(self, streams: Streams) -> PyTree:
         chosen, rounds, active = self.choose(streams), self.learner.agent_rounds, self.population.active or 0
@@ -146,8 +141,11 @@ class FewActive(_Members):
     def states_at(self, agents: PyTree, indices: Array) -> PyTree:
         return jax.tree.map(lambda table: rows.take(table, self.positions(indices)), agents)
 
-    def by_replicate(self, state: CrowdState) -> PyTree:
-        return jax.tree.map(lambda leaf: leaf.reshape(self.layout.lanes, -1, *leaf.shape[1:]), state.agents)
+    def by_replicate(self, agents: PyTree) -> PyTree:
+        return jax.tree.map(lambda leaf: leaf.reshape(self.layout.lanes, self.population.size, *leaf.shape[1:]), agents)
+
+    def laid_out(self, agents: PyTree) -> PyTree:
+        return jax.tree.map(lambda leaf: jax.lax.collapse(leaf, 0, 2), agents)
 
 
 class ManyActive(_Members):
@@ -159,10 +157,6 @@ class ManyActive(_Members):
     def __init__(self, population: Population, learner: Learner, layout: Layout) -> None:
         super().__init__(population, learner, layout)
         self.columns = [jnp.moveaxis(table, 0, -1)[..., None, :] for table in self.traits]
-
-    def init(self, streams: Streams, theta: PyTree) -> CrowdState:
-        agents, statistic = self.initial(streams, theta)
-        return CrowdState(jax.tree.map(lambda leaf: jnp.moveaxis(leaf, (0, 1), (-2, -1)), agents), statistic)
 
     def draw_rounds(self, streams: Streams) -> PyTree:
         def one_round(keys: Array) -> PyTree:
@@ -187,7 +181,7 @@ class ManyActive(_Members):
         if active is not None:
             new = jax.tree.map(lambda a, b: jnp.where(jnp.broadcast_to(active, a.shape), a, b), new, state.agents)
         moved = CrowdState(keep(new, state.agents))
-        return moved._replace(statistic=jax.vmap(self.share, (None, 0))(self.traits, self.by_replicate(moved)))
+        return moved._replace(statistic=jax.vmap(self.share, (None, 0))(self.traits, self.by_replicate(moved.agents)))
 
     def states_at(self, agents: PyTree, indices: Array) -> PyTree:
         def pick(leaf: Array) -> Array:
@@ -196,5 +190,8 @@ class ManyActive(_Members):
 
         return jax.tree.map(pick, agents)
 
-    def by_replicate(self, state: CrowdState) -> PyTree:
-        return jax.tree.map(lambda leaf: jnp.moveaxis(leaf, (-2, -1), (0, 1)), state.agents)
+    def by_replicate(self, agents: PyTree) -> PyTree:
+        return jax.tree.map(lambda leaf: jnp.moveaxis(leaf, (-2, -1), (0, 1)), agents)
+
+    def laid_out(self, agents: PyTree) -> PyTree:
+        return jax.tree.map(lambda leaf: jnp.moveaxis(leaf, (0, 1), (-2, -1)), agents)

@@ -12,7 +12,7 @@ from ppjax.core import trees
 from ppjax.core.errors import PPJaxError
 from ppjax.core.streams import seed_words
 from ppjax.core.trees import PyTree
-from ppjax.engine.tile import Task
+from ppjax.engine.task import Task
 from ppjax.model.experiment import Experiment, require_experiment
 from ppjax.model.problem import OptimalPoint, Problem, StablePoint
 from ppjax.model.risk import mean_field, risk_gradient
@@ -60,7 +60,7 @@ def prepare(task: Task) -> Prepared:
 
 
 def _given_target(problem: Problem) -> PyTree:
-    point = jax.eval_shape(problem.target, jnp.int64(0)) if callable(problem.target) else problem.target
-    if point is not None and trees.shapes(point) != trees.shapes(problem.theta0):
+    point = jax.eval_shape(lambda: problem.target(jnp.int64(0))) if problem.target_moves else problem.target
+    if point is not None and not trees.are_alike(point, problem.theta0):
         raise PPJaxError(f"the target has shape {trees.shapes(point)}, but θ has {trees.shapes(problem.theta0)}")
     return problem.target

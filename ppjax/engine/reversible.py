@@ -11,7 +11,8 @@ from ppjax.core import rows
 from ppjax.core.trees import Array
 from ppjax.engine.layout import Footprint
 from ppjax.engine.loop import blank_saves
-from ppjax.engine.tile import Noise, Saved, State, Tile
+from ppjax.engine.task import Saved, State
+from ppjax.engine.tile import Noise, Tile
 
 Carry = tuple[State, Saved]
 

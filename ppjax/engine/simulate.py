@@ -15,6 +15,7 @@ from ppjax.analysis.diagnostics import explain
 from ppjax.analysis.metrics import Metrics
 from ppjax.analysis.results import Result
 from ppjax.core.errors import PPJaxError, PPJaxWarning
+from ppjax.core.names import Named, by_name, from_names
 from ppjax.core.precision import entry_point, to_numpy, under_transformation
 from ppjax.core.trees import Array
 from ppjax.core.validation import require_count
@@ -29,10 +30,12 @@ from ppjax.engine.layout import (
 )
 from ppjax.engine.limits import MOST_REPLICATES, check_fits
 from ppjax.engine.loop import advance, join_saves
+from ppjax.engine.outline import Outline, outline
 from ppjax.engine.preparation import prepare, unsolved_task
 from ppjax.engine.reversible import advance_reversibly
 from ppjax.engine.saving import saved_steps
-from ppjax.engine.tile import Saved, State, Task, Tile
+from ppjax.engine.task import Saved, State, Task
+from ppjax.engine.tile import Tile
 from ppjax.model.experiment import Experiment
 from ppjax.tracing import compiling
 
@@ -58,13 +61,27 @@ def simulate(
     """
     stops = saved_steps(steps, save_at, start)
     start, replicates = int(start), require_count("replicates", replicates, most=MOST_REPLICATES)
-    prepared = prepare(unsolved_task(experiment, key, metrics))
-    needs = footprint(experiment)
-    layout = choose_layout(needs, replicates)
-    check_fits(prepared.task, needs, layout, len(stops) * replicates)
+    task = unsolved_task(experiment, key, metrics)
+    sketch = outline(task)
+    with sketch.known():
+        return _simulate(task, sketch, stops, start, replicates)
 
-    def result(saved: Saved, notes: Iterable[str] = ()) -> Result:
-        return Result(*saved, costs(experiment.learner, stops), tuple(stops.tolist()), notes=tuple(notes))
+
+def _simulate(task: Task, sketch: Outline, stops: np.ndarray, start: int, replicates: int) -> Result:
+    experiment, needs = task.experiment, footprint(task.experiment, sketch)
+    layout = choose_layout(needs, replicates)
+    check_fits(sketch, needs, layout, len(stops) * replicates)
+    prepared = prepare(task)
+
+    def result(saved: Named, notes: Iterable[str] = ()) -> Result:
+        values, finite = from_names(saved, sketch.saved)
+        return Result(
+            values,
+            finite,
+            costs(experiment.learner, stops),
+            tuple(stops.tolist()),
+            notes=tuple(notes),
+        )
 
     if under_transformation():
         return result(_transformable(prepared.task, layout, needs, replicates, start, tuple(stops.tolist())))
@@ -81,20 +98,20 @@ def simulate(
     saved = jax.tree.map(lambda leaf: leaf[: len(stops)], saved)
     notes = [*prepared.concerns(), *explain(result(saved), prepared.solution, lambda: experiment.problem)]
     for note in notes:
-        warnings.warn(note, PPJaxWarning, stacklevel=3)
+        warnings.warn(note, PPJaxWarning, stacklevel=4)
     return result(saved, notes)
 
 
-def _over_tiles(run: Callable[[Tile, State], Saved], task: Task, layout: Layout, replicates: int, start: Any) -> Saved:
+def _over_tiles(run: Callable[[Tile, State], Saved], task: Task, layout: Layout, replicates: int, start: Any) -> Named:
     def one_tile(first: Array) -> Saved:
         tile = Tile(task, layout, first)
         return run(tile, tile.init(jnp.int64(start)))
 
     tiles = jax.lax.map(one_tile, layout.lanes * jnp.arange(math.ceil(replicates / layout.lanes)))
-    return jax.tree.map(lambda leaf: leaf[:, :replicates], join_saves(tiles))
+    return {name: leaf[:, :replicates] for name, leaf in by_name(join_saves(tiles)).items()}
 
 
-def _forward(task: Task, layout: Layout, replicates: int, start: Any, stops: Any, count: Any) -> Saved:
+def _forward(task: Task, layout: Layout, replicates: int, start: Any, stops: Any, count: Any) -> Named:
     def run(tile: Tile, state: State) -> Saved:
         return advance(tile, state, jnp.int64(start), jnp.asarray(stops), count)[1]
 
@@ -104,10 +121,10 @@ def _forward(task: Task, layout: Layout, replicates: int, start: Any, stops: Any
 _compiled_forward = compiling.jit(compiling.RUNS_LONG, static_argnums=(1, 2))(_forward)
 
 
-@functools.partial(jax.jit, static_argnums=(1, 2, 3, 4, 5))
+@compiling.jit(compiling.RUNS_LONG, static_argnums=(1, 2, 3, 4, 5))
 def _transformable(
     task: Task, layout: Layout, needs: Footprint, replicates: int, start: int, steps: tuple[int, ...]
-) -> Saved:
+) -> Named:
     stops = np.array(steps)
     reversibly = functools.partial(advance_reversibly, start=start, stops=stops, needs=needs)
     return evaluate_with_derivatives(

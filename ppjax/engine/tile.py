@@ -1,38 +1,22 @@
 """One step of a tile of replicates: the agents move, then the learner does."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
-from ppjax.analysis.snapshot import Running, Snapshot
 from ppjax.core import rows, trees
 from ppjax.core.streams import Purpose, Streams, draw_each, replicate_states
 from ppjax.core.trees import Array, PyTree
 from ppjax.engine.crowds import Copies, Crowd, CrowdState, Keep
 from ppjax.engine.layout import Layout
 from ppjax.engine.populations import FewActive, ManyActive
+from ppjax.engine.task import Saved, State, Task
 from ppjax.model.agents.protocol import Chain, Context
 from ppjax.model.experiment import Experiment
 from ppjax.tracing import dataflow
 from ppjax.tracing.ballast import with_ballast
-
-
-class Task(NamedTuple):
-    """All that the compiled loop is told, apart from which replicates and steps to run."""
-
-    experiment: Experiment
-    target: PyTree  # a point, a function of k, or None
-    optimum: PyTree
-    metrics: dict[str, Any]
-    seed: Array
-
-
-class State(NamedTuple):
-    learner: PyTree
-    crowd: CrowdState
-    totals: PyTree = None  # of the running metrics
 
 
 class Noise(NamedTuple):
@@ -41,31 +25,27 @@ class Noise(NamedTuple):
     learner: PyTree
 
 
-class Saved(NamedTuple):
-    values: dict[str, PyTree]
-    finite: Array
-
-
 class Tile:
-    """The replicates numbered from `first`, side by side in `layout.lanes` vector lanes."""
+    """The replicates numbered from `first`, side by side in `layout.lanes` vector lanes.
+
+    The agents in its state are laid out as its crowd likes; all else has the replicates on its first axis.
+    """
 
     def __init__(self, task: Task, layout: Layout, first: Array) -> None:
         self.task, self.layout = task, layout
         self.problem, self.learner = task.experiment.problem, task.experiment.learner
         self.crowd = _crowd(task.experiment, layout)
-        self.running = {name: metric for name, metric in task.metrics.items() if isinstance(metric, Running)}
         self.replicates = replicate_states(task.seed, first + jnp.arange(layout.lanes))
 
     def init(self, k: Array) -> State:
         """The state at θ_0, with k steps counted as done."""
         theta = self.problem.project(self.problem.theta0)
         learner = jax.vmap(lambda _: self.learner.init(self.problem, theta, k + 1))(self.replicates)
-        state = State(learner, self.crowd.init(Streams(self.replicates, jnp.zeros((), int)), theta))
-        if self.running:
+        state = State(learner, *self.crowd.init(Streams(self.replicates, jnp.zeros((), int)), theta))
+        if self.task.running:
             terms = jax.eval_shape(lambda: self.step(state, rows.row(self.draw(k), k, self.layout.step_axis), k).totals)
             state = state._replace(totals=trees.zeros_like(terms))
-        # A state may start as 0 and become a float, but a loop has to carry one type throughout.
-        return jax.tree.map(lambda leaf: leaf.astype(float if leaf.weak_type else leaf.dtype), state)
+        return trees.as_carried(state)
 
     @jax.named_scope(dataflow.SAMPLING)
     def draw(self, done: Array) -> Noise:
@@ -79,22 +59,18 @@ class Tile:
         """Update k. Where `live` is given and false, the state stays as it was."""
         problem, learner = self.problem, self.learner
         theta = jax.vmap(lambda own, draw: learner.deploy(problem, own, draw, k))(state.learner, noise.learner)
-        crowd = self._move_agents(state.crowd, theta, noise.rounds, k, live)
+        crowd = self._move_agents(CrowdState(state.agents, state.statistic), theta, noise.rounds, k, live)
         samples = self.crowd.sample(crowd, noise.samples, k)
 
         def update(own: PyTree, data: PyTree, draw: PyTree) -> PyTree:
             return learner.step(problem, own, data, draw, k)
 
         update_each = jax.vmap(with_ballast(update) if self.layout.alone else update, (0, 1, 0))
-        new = State(_keep_if(live)(update_each(state.learner, samples, noise.learner), state.learner), crowd)
-        if not self.running:
+        new = State(_keep_if(live)(update_each(state.learner, samples, noise.learner), state.learner), *crowd)
+        if not self.task.running:
             return new
 
-        def terms(own: PyTree, agents: PyTree, deployed: PyTree, samples: PyTree) -> PyTree:
-            now = self._snapshot(own, agents, k)._replace(deployed=deployed, samples=samples)
-            return {name: metric.term(now) for name, metric in self.running.items()}
-
-        added = jax.vmap(terms, (0, 0, 0, 1))(new.learner, self.crowd.by_replicate(crowd), theta, samples)
+        added = jax.vmap(self.task.terms, (0, 0, 1, None))(self.by_replicate(new), theta, samples, k)
         totals = added if state.totals is None else _keep_if(live)(trees.add(state.totals, added), state.totals)
         return new._replace(totals=totals)
 
@@ -118,17 +94,14 @@ class Tile:
 
     def save(self, state: State, k: Array) -> Saved:
         """Every metric of every replicate, after step k."""
+        return jax.vmap(self.task.measure, (0, None))(self.by_replicate(state), k)
 
-        def measure(own: PyTree, agents: PyTree, totals: PyTree) -> Saved:
-            now, metrics = self._snapshot(own, agents, k), self.task.metrics.items()
-            values = {name: it(now, totals[name]) if name in self.running else it(now) for name, it in metrics}
-            return Saved(values, jnp.isfinite(trees.dot(now.theta, now.theta)))
+    def by_replicate(self, state: State) -> State:
+        """With no trace of the layout: every leaf has the replicates on its first axis."""
+        return state._replace(agents=self.crowd.by_replicate(state.agents))
 
-        return jax.vmap(measure)(state.learner, self.crowd.by_replicate(state.crowd), state.totals)
-
-    def _snapshot(self, own: PyTree, agents: PyTree, k: Array) -> Snapshot:
-        target = self.task.target(k) if callable(self.task.target) else self.task.target
-        return Snapshot(k, self.learner.iterate(own), target, self.task.optimum, agents, own, self.task.experiment)
+    def laid_out(self, state: State) -> State:
+        return state._replace(agents=self.crowd.laid_out(state.agents))
 
 
 def _crowd(experiment: Experiment, layout: Layout) -> Crowd:

@@ -58,20 +58,24 @@ class Problem(Node):
         vars(self)["theta0"] = as_floats(self.theta0)
         require("theta0", self.theta0)
 
+    @property
+    def target_moves(self) -> bool:
+        """Whether the target is a function of k. A network can be called too, and is a point."""
+        return callable(self.target) and len({jax.tree.structure(it) for it in (self.target, self.theta0)}) > 1
+
     def project(self, theta: PyTree) -> PyTree:
         return theta if self.projection is None else self.projection(theta)
 
+    def checked_loss(self, theta: PyTree, z: PyTree) -> Array:
+        value = self.loss(theta, z)
+        shape = getattr(value, "shape", type(value).__name__)
+        if shape != ():
+            raise PPJaxError(f"the loss must return a scalar for one sample, but returns {shape}")
+        return value
+
     def sample_loss(self, theta: PyTree, z: PyTree) -> Array:
         """ℓ(θ; z), in the form to differentiate."""
-
-        def loss(theta: PyTree, z: PyTree) -> Array:
-            value = self.loss(theta, z)
-            shape = getattr(value, "shape", type(value).__name__)
-            if shape != ():
-                raise PPJaxError(f"the loss must return a scalar for one sample, but returns {shape}")
-            return value
-
-        return simplified(loss)(theta, z)
+        return simplified(self.checked_loss)(theta, z)
 
     def batch_loss(self, theta: PyTree, samples: PyTree) -> Array:
         """The mean of ℓ(θ; z) over the leading axis of `samples`."""

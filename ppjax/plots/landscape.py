@@ -1,7 +1,6 @@
 """The decoupled risk f(θ₁; θ₂), with the stable and optimal points and learners' paths on it."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import jax
 import numpy as np
@@ -17,6 +16,7 @@ from ppjax.core.trees import Array, PyTree
 from ppjax.model.problem import Problem
 from ppjax.model.risk import decoupled_risk, quadrature
 from ppjax.plots.curves import as_plain, new_axes
+from ppjax.tracing import compiling
 
 
 def plot_risk(
@@ -44,12 +44,7 @@ def plot_risk(
         low, high = seen[np.isfinite(seen)].min(), seen[np.isfinite(seen)].max()
         margin = (high - low) / 5 or 1
         grid = np.linspace(low - margin, high + margin, 60)
-
-        def risk(model: Any, deployed: Any) -> Array:
-            points = (trees.unflatten(origin + at * line, problem.theta0) for at in (model, deployed))
-            return decoupled_risk(problem, quadrature(problem, 4096), *points)
-
-        surface = np.asarray(jax.jit(lambda: jax.lax.map(lambda row: jax.vmap(risk, (None, 0))(row, grid), grid))())
+        surface = np.asarray(_risks(problem, origin + grid[:, None] * line))
 
     ax = ax or new_axes()
     levels = np.unique(np.nanquantile(surface, np.linspace(0, 1, 17)))
@@ -63,6 +58,17 @@ def plot_risk(
     ax.set(xlabel="deployed θ₂", ylabel="model θ₁")
     ax.legend(fontsize="small")
     return ax.figure  # type: ignore[return-value]
+
+
+@compiling.jit(compiling.RUNS_ONCE)
+def _risks(problem: Problem, points: Array) -> Array:
+    """f(θ₁; θ₂) for every pair of `points`."""
+
+    def risk(model: Array, deployed: Array) -> Array:
+        pair = (trees.unflatten(point, problem.theta0) for point in (model, deployed))
+        return decoupled_risk(problem, quadrature(problem, 4096), *pair)
+
+    return jax.lax.map(lambda model: jax.vmap(risk, (None, 0))(model, points), points)
 
 
 def _by_name(paths: Result | Mapping[str, Result] | None) -> Mapping[str, Result]:

@@ -1,6 +1,7 @@
 """The checks that every learner and every kind of agent must pass."""
 
 import contextlib
+import dataclasses
 import warnings
 from collections.abc import Iterator
 
@@ -10,9 +11,11 @@ import numpy as np
 
 from ppjax.analysis.snapshot import Running, Snapshot
 from ppjax.core import trees
+from ppjax.core.names import by_name
 from ppjax.core.precision import entry_point
 from ppjax.core.trees import Array
 from ppjax.engine.layout import choose_layout, footprint
+from ppjax.engine.outline import outline
 from ppjax.engine.preparation import unsolved_task
 from ppjax.engine.simulate import simulate
 from ppjax.model.experiment import Experiment
@@ -50,26 +53,36 @@ def check_contract(experiment: Experiment, *, steps: int = 60) -> None:
     """
     experiment = experiment.replace(problem=experiment.problem.replace(target=None))
     metrics, replicates, mesh = {"theta": "theta", "outside": Running(_outside_constraint)}, 3, devices.local_mesh()
-    start = Record(0, 0, choose_layout(footprint(experiment), replicates), 0)
+    start = Record(0, range(replicates), 0)
 
     def run(experiment: Experiment, record: Record, stops: list[int]) -> Record:
-        task = devices.place(unsolved_task(experiment, 0, metrics), mesh, devices.SHARED)
-        job = Job(task, [record], mesh, np.array(stops), Pace(), True)
+        task = unsolved_task(experiment, 0, metrics)
+        sketch = outline(task)
+        layout = choose_layout(footprint(experiment, sketch), replicates)
+        with sketch.known():
+            calls = devices.compile_calls(
+                task, dataclasses.replace(layout, passes=-(-replicates // layout.lanes)), mesh, 0
+            )
+        job = Job(devices.place(task, mesh, devices.SHARED), calls, [record], np.array(stops), Pace())
         while not job.finished:
             job.advance()
         return job.records(with_state=True)[0]
 
     stops = [steps // 2, steps]
     whole = run(experiment, start, stops)
-    outside, *theta, finite = whole.saved
-    _require(
-        all(leaf.dtype.kind != "f" or leaf.dtype == float for leaf in whole.state or ()), "the state is not all float64"
+    outside, floats = (
+        whole.saved["values/outside"],
+        [x for x in (whole.state or {}).values() if x.dtype.kind not in "biu"],
     )
-    _require(finite.all(), f"θ is not finite after {steps} steps")
+    _require(all(leaf.dtype == float for leaf in floats), "the state is not all float64")
+    _require(whole.saved["finite"].all(), f"θ is not finite after {steps} steps")
     _require(outside.max() < 1e-20, "a deployed θ lies outside the problem's projection")
 
     resumed = run(experiment, run(experiment, start, stops[:1]), stops)
-    _require(all(map(np.array_equal, resumed.saved, whole.saved)), "a resumed run differs from an unbroken one")
+    _require(
+        jax.tree.all(jax.tree.map(np.array_equal, resumed.saved, whole.saved)),
+        "a resumed run differs from an unbroken one",
+    )
 
     with compilations() as seen:
         run(jax.tree.map(lambda leaf: leaf * 0.999 if leaf.dtype.kind == "f" else leaf, experiment), start, stops)
@@ -79,10 +92,10 @@ def check_contract(experiment: Experiment, *, steps: int = 60) -> None:
         paths = jax.jit(
             jax.vmap(lambda e, seed: simulate(e, seed, steps=steps, replicates=2, save_at=stops), (None, 0))
         )
-        traced = jax.tree.leaves(paths(experiment, jnp.arange(2)).values["theta"])
-    for one, other in zip(theta, traced, strict=True):
+        traced = by_name({"values": paths(experiment, jnp.arange(2)).values})
+    for name, values in traced.items():
         _require(
-            np.allclose(one[:, :2], other[0, :, : one.shape[1]], 1e-4, 1e-6),
+            np.allclose(whole.saved[name][:, :2], values[0], 1e-4, 1e-6),
             "the path differs under jit and vmap, or in another tile",
         )
 

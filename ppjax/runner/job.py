@@ -1,16 +1,18 @@
-"""Tiles on their way to the last step, a compiled call at a time."""
+"""Replicates on their way to the last step, a compiled call at a time."""
 
 import dataclasses
 import math
 import time
+from collections.abc import Iterable
 
 import jax
 import numpy as np
-from jax.sharding import Mesh
 
 from ppjax.core.errors import PPJaxError
-from ppjax.engine.tile import State, Task
+from ppjax.core.names import Named
+from ppjax.engine.task import Task
 from ppjax.runner import devices
+from ppjax.runner.devices import Calls
 from ppjax.storage.records import Record
 
 _SECONDS_PER_CALL = 0.2  # between chances to report progress, save or stop
@@ -29,71 +31,107 @@ class Pace:
 
 
 class Job:
-    """A group of tiles, one to a device. Spare devices repeat the last tile."""
+    """The `members`, which lie within `calls.replicates` of the first, side by side. Other lanes run idle.
+
+    They may have stopped at different steps, in any tiling. The job starts where the last of them is,
+    and each of the others joins when the job reaches it.
+    """
 
     def __init__(
-        self, task: Task, tiles: list[Record], mesh: Mesh, stops: np.ndarray, pace: Pace, keeps_state: bool
+        self, task: Task, calls: Calls, members: list[Record], stops: np.ndarray, pace: Pace, keeps_state: bool = True
     ) -> None:
         self.keeps_state = keeps_state  # at the end, so that the run can be extended
-        self.task, self.tiles, self.mesh, self.stops, self.pace = task, tiles, mesh, stops, pace
-        self.layout, self.done, self.written = tiles[0].layout, tiles[0].done, len(tiles[0].steps)
-        self.padded = tiles + tiles[-1:] * (mesh.size - len(tiles))
-        self.firsts = np.array([tile.first for tile in self.padded])
-        self.slots = 64 if self.layout.replicates <= 4096 else 8  # saves in one call
-        earlier = [np.concatenate(leaves, 1) for leaves in zip(*(tile.saved for tile in self.padded), strict=True)]
-        self.pieces = [earlier] if earlier else []
-        self.state: State | None = None
+        self.calls, self.stops, self.pace = calls, stops, pace
+        self.point, self.first = members[0].point, members[0].replicates.start
+        self.where = task, calls.layout, calls.mesh, self.first + calls.layout.replicates * np.arange(calls.mesh.size)
+        self.waiting = sorted(members, key=lambda member: member.done)
+        self.done, self.written = self.waiting[0].done, len(self.waiting[0].steps)
+        self.joined: list[range] = []
+        self.saved: Named = {}
+        self.state: Named | None = None
 
     @property
     def finished(self) -> bool:
         return self.written == len(self.stops)
 
-    def compile(self) -> None:
-        """Make a call that takes no steps."""
-        self._call(np.full(self.slots, self.done), 0)
-
     def advance(self) -> int:
-        """Make one call, and say how many steps it took."""
-        due = self.stops[self.written : self.written + self.slots]
-        pause = min(self.done + self.pace.steps, int(due[-1]))
+        """Make one call, and say how many replicate-steps it took."""
+        self._take_in_arrivals()
+        due = self.stops[self.written : self.written + self.calls.slots]
+        pause = min(self.done + self.pace.steps, int(due[-1]), *(member.done for member in self.waiting[:1]))
         reached = int(np.searchsorted(due, pause, side="right"))
-        stops = np.full(self.slots, pause)
+        stops = np.full(self.calls.slots, pause)
         stops[:reached] = due[:reached]
 
-        began = time.perf_counter()
-        saved = self._call(stops, int(np.searchsorted(stops, pause)) + 1)
-        if reached:
-            self.pieces.append([np.asarray(leaf)[:reached].copy() for leaf in saved])
+        began, count = time.perf_counter(), int(np.searchsorted(stops, pause)) + 1
+        self.state, saved = jax.block_until_ready(self.calls.advance(*self.where, self.state, self.done, stops, count))
+        for name, leaf in saved.items() if reached else ():
+            self._saves(name, leaf)[self.written : self.written + reached] = np.asarray(leaf)[:reached]
         steps, self.done, self.written = pause - self.done, pause, self.written + reached
         self.pace.learn(steps, time.perf_counter() - began)
-        return steps
+        return steps * sum(map(len, self.joined))
 
     def records(self, with_state: bool) -> list[Record]:
-        self.pieces = [[np.concatenate(leaves) for leaves in zip(*self.pieces, strict=True)]] if self.pieces else []
-        saved = [np.split(leaf, self.mesh.size, 1) for leaf in (self.pieces or [[]])[0]]
-        state = [np.split(np.array(leaf), self.mesh.size) for leaf in jax.tree.leaves(self.state) if with_state]
-        return [
-            dataclasses.replace(
-                tile,
-                done=self.done,
-                steps=tuple(self.stops[: self.written].tolist()),
-                saved=tuple(parts[number] for parts in saved),
-                state=tuple(parts[number] for parts in state) if with_state else None,
-            )
-            for number, tile in enumerate(self.tiles)
-        ]
+        """Of those that have joined."""
+        whole = Record(
+            self.point,
+            range(self.first, self.first + self.calls.replicates),
+            self.done,
+            tuple(self.stops[: self.written].tolist()),
+            {name: leaf[: self.written] for name, leaf in self.saved.items()},
+            self._state_on_host() if with_state else None,
+        )
+        return [whole.within(span.start, span.stop) for span in _merged(self.joined)]
 
-    def _call(self, stops: np.ndarray, count: int) -> list[jax.Array]:
-        where = self.task, self.layout, self.mesh, self.firsts
-        state = self._first_state() if self.state is None else self.state
-        self.state, saved = devices.advance(*where, state, self.done, stops, count)
-        return jax.block_until_ready(jax.tree.leaves(saved))
+    def _take_in_arrivals(self) -> None:
+        if self.state is None:
+            self.state = self.calls.start(*self.where, self.done)
+        arrivals = [member for member in self.waiting if member.done == self.done]
+        self.waiting = self.waiting[len(arrivals) :]
+        self.joined += [member.replicates for member in arrivals]
+        if not (stored := [member for member in arrivals if member.state is not None]):
+            return
+        state = self._state_on_host()
+        for member in stored:
+            lanes = slice(member.replicates.start - self.first, member.replicates.stop - self.first)
+            if _shapes(member.state or {}) != _shapes(state):
+                raise PPJaxError("the checkpoints hold a state that does not fit this experiment; use a new folder")
+            for name, leaf in (member.state or {}).items():
+                state[name][lanes] = leaf
+            for name, leaf in member.saved.items():
+                self._saves(name, leaf)[: len(leaf), lanes] = leaf
+        self.state = devices.place(state, self.calls.mesh, devices.SPLIT)
 
-    def _first_state(self) -> State:
-        state = devices.start(self.task, self.layout, self.mesh, self.firsts, self.done)
-        if self.tiles[0].state is None:
-            return state
-        leaves = [np.concatenate(parts) for parts in zip(*(tile.state or () for tile in self.padded), strict=True)]
-        if [(x.shape, x.dtype) for x in leaves] != [(x.shape, x.dtype) for x in jax.tree.leaves(state)]:
-            raise PPJaxError("the checkpoints hold a state that does not fit this experiment; use a new folder")
-        return devices.place(jax.tree.unflatten(jax.tree.structure(state), leaves), self.mesh, devices.SPLIT)
+    def _state_on_host(self) -> Named:
+        return {name: np.array(leaf) for name, leaf in (self.state or {}).items()}
+
+    def _saves(self, name: str, like: np.ndarray) -> np.ndarray:
+        if name not in self.saved:
+            self.saved[name] = np.zeros((len(self.stops), self.calls.replicates, *like.shape[2:]), like.dtype)
+        return self.saved[name]
+
+
+def in_tiles(records: Iterable[Record], width: int) -> list[list[Record]]:
+    """Ascending `records`, cut into groups that each lie within `width` replicates of their first."""
+    tiles: list[list[Record]] = []
+    stop = 0
+    for record in records:
+        while record.replicates:
+            if record.replicates.start >= stop:
+                tiles.append([])
+                stop = record.replicates.start + width
+            tiles[-1].append(record.within(0, stop))
+            record = record.within(stop, record.replicates.stop)
+    return tiles
+
+
+def _shapes(state: Named) -> dict[str, tuple[int, ...]]:
+    return {name: leaf.shape[1:] for name, leaf in state.items()}
+
+
+def _merged(spans: list[range]) -> list[range]:
+    merged: list[range] = []
+    for span in sorted(spans, key=lambda span: span.start):
+        start = merged.pop().start if merged and merged[-1].stop == span.start else span.start
+        merged.append(range(start, span.stop))
+    return merged

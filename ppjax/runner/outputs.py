@@ -33,6 +33,7 @@ def write(result: Result, folder: Path, manifest: dict[str, Any], against: str |
     from ppjax.plots import curves
     from ppjax.storage import netcdf
 
+    netcdf.save(result, folder / "results.nc", manifest)  # first, as it holds everything
     frame = result.to_frame()
     _write_csv(frame, folder / "summary.csv")
     if result.axes and "mse" in result.values:
@@ -40,7 +41,6 @@ def write(result: Result, folder: Path, manifest: dict[str, Any], against: str |
             zip(("difference", "stderr", "ci_low", "ci_high"), map(np.ravel, result.difference()), strict=True)
         )
         _write_csv(frame[[*result.sweep, "step"]].assign(**paired), folder / "differences.csv")
-    netcdf.save(result, folder / "results.nc", manifest)
     if result.scalar_metrics:
         curves.save(curves.plot(result, against=against, title=manifest["experiment"]), folder / "mse.png")
 

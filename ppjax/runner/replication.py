@@ -8,19 +8,16 @@ import numpy as np
 
 from ppjax.analysis.results import Result
 from ppjax.core.errors import PPJaxError, PPJaxWarning
-from ppjax.engine.layout import footprint
-from ppjax.engine.preparation import unsolved_task
 from ppjax.runner.batch import Batch
-from ppjax.runner.request import Request
-from ppjax.storage.checkpoints import Ledger
+from ppjax.runner.points import Points
 from ppjax.storage.folder import Folder
+from ppjax.storage.records import Ledger
 
 _FIRST_BATCH = 64  # enough that a small standard error is not just luck
 
 
-def carry_out(request: Request, folder: Folder | None, workers: int, progress: bool) -> Result:
-    for number in range(len(request.grid.points)):  # bad input at any point stops the run before it starts
-        footprint(unsolved_task(request.grid.build(number), request.seed, request.metrics).experiment)
+def carry_out(points: Points, folder: Folder | None, workers: int, progress: bool) -> Result:
+    request = points.request
     ledger, notes = folder.checkpoints if folder else Ledger(), []
 
     def note(text: str) -> None:
@@ -34,7 +31,7 @@ def carry_out(request: Request, folder: Folder | None, workers: int, progress: b
     while True:
         if folder:
             folder.aim_for(replicates)
-        result = Batch(request, replicates, ledger, workers, note).run(progress)
+        result = Batch(points, replicates, ledger, workers, note).run(progress)
         if not request.precision or (shortfall := _relative_error(result) / request.precision) <= 1:
             break
         if replicates == request.replicates:

@@ -1,6 +1,7 @@
 """`pp.run`: a preset, a factory or an experiment in; a result, and its files, out."""
 
 import contextlib
+import signal
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ import numpy as np
 from ppjax.analysis.metrics import Metrics, named
 from ppjax.analysis.results import Result
 from ppjax.core.errors import PPJaxError
+from ppjax.core.interrupts import stopping_on
 from ppjax.core.precision import under_transformation
 from ppjax.core.streams import seed_words
 from ppjax.core.validation import require, require_count
@@ -18,6 +20,7 @@ from ppjax.engine.limits import MOST_REPLICATES
 from ppjax.engine.saving import saved_steps
 from ppjax.model.experiment import Experiment
 from ppjax.runner import hosts, outputs
+from ppjax.runner.points import Points
 from ppjax.runner.replication import carry_out
 from ppjax.runner.request import Request
 from ppjax.runner.resuming import claim
@@ -57,7 +60,7 @@ def run(
     if under_transformation():
         raise PPJaxError("pp.run is host code; under jit, grad or vmap, use pp.simulate")
     require("precision", precision, "above 0", lambda value: value > 0)
-    with jax.enable_x64(True):
+    with jax.enable_x64(True), stopping_on(signal.SIGINT):
         request = Request(
             as_grid(experiment, settings or {}, sweep or {}),
             np.asarray(seed_words(seed)),
@@ -70,13 +73,16 @@ def run(
         )
         outputs.check_names(request, against)
         workers = default_workers() if workers is None else require_count("workers", workers, most=4096)
-        with claim(Path(out), request) if out is not None else contextlib.nullcontext() as folder:
-            result = carry_out(request, folder, workers, progress)
-            if on_result:
-                on_result(result)
-            if folder and hosts.is_first():
-                folder.record()
-                outputs.write(result, folder.path, folder.manifest, against)
+        points = Points(request, stored=out is not None)
+        with claim(Path(out), points) if out is not None else contextlib.nullcontext() as folder:
+            result = carry_out(points, folder, workers, progress)
+            try:
+                if on_result:
+                    on_result(result)
+            finally:  # a closed pipe, or any other fault in showing the result, must not lose it
+                if folder and hosts.is_first():
+                    folder.record()
+                    outputs.write(result, folder.path, folder.manifest, against)
     return result
 
 

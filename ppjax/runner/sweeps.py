@@ -37,6 +37,7 @@ class Grid:
         combinations = itertools.product(*(values for _, values in self.axes))
         self.points = [dict(zip(sweep, values, strict=True)) for values in combinations]
         self.name = getattr(factory, "__name__", "experiment")
+        self.is_preset = hasattr(factory, "run_defaults")
         self.build = functools.lru_cache(maxsize=16)(self._build)  # each may hold its own copy of the data
 
     def _build(self, point: int) -> Experiment:

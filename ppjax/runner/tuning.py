@@ -13,7 +13,7 @@ from ppjax.analysis.statistics import Estimate, estimate
 from ppjax.core.errors import PPJaxError
 from ppjax.core.precision import entry_point
 from ppjax.core.validation import require_count
-from ppjax.engine.gradient import gradient
+from ppjax.engine.gradient import gradient_function
 from ppjax.model.experiment import Experiment
 from ppjax.runner.run import as_grid, run
 
@@ -42,9 +42,9 @@ def _descend(
     **run: Any,
 ) -> tuple[np.ndarray, np.ndarray]:
     logs = last_good = np.log(list(start.values()))
-    state, history = optimizer.init(logs), []
+    gradient, state, history = gradient_function(build, start, **run), optimizer.init(logs), []
     for iteration in trange(iterations, disable=not progress, delay=1, leave=False):
-        value, slopes = gradient(build, dict(zip(start, np.exp(logs), strict=True)), seed + 1 + iteration, **run)
+        value, slopes = gradient(dict(zip(start, np.exp(logs), strict=True)), seed + 1 + iteration)
         # On log scales, no parameter's size matters, and none can turn negative.
         slope = np.array([slopes[name].mean for name in start]) * np.exp(logs) / np.abs(value.mean)
         history.append(value.mean)

@@ -1,17 +1,17 @@
 """Worker threads that carry jobs to their end, and stop cleanly when asked."""
 
-import contextlib
 import os
 import signal
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 
 import jax
 
+from ppjax.core.interrupts import stopping_on
 from ppjax.runner.job import Job
-from ppjax.storage.checkpoints import Ledger
+from ppjax.storage.records import Ledger
 
 
 def default_workers() -> int:
@@ -21,7 +21,7 @@ def default_workers() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def run_jobs(jobs: Iterable[Job], workers: int, ledger: Ledger, report: Callable[[Job, int], None]) -> None:
+def run_jobs(jobs: Iterable[Job], workers: int, ledger: Ledger, report: Callable[[int], None]) -> None:
     """`jobs` is read only as workers come free. However this ends, the ledger has all the progress."""
     stop = threading.Event()
 
@@ -29,7 +29,7 @@ def run_jobs(jobs: Iterable[Job], workers: int, ledger: Ledger, report: Callable
         with jax.enable_x64(True):
             recorded, moved = time.monotonic(), False
             while not (job.finished or stop.is_set()):
-                report(job, job.advance())
+                report(job.advance())
                 moved = True
                 if ledger.wants(recorded) and not job.finished:
                     ledger.put(job.records(with_state=True))
@@ -44,7 +44,7 @@ def run_jobs(jobs: Iterable[Job], workers: int, ledger: Ledger, report: Callable
                 future.result()
 
     running: set[Future[None]] = set()
-    with _sigterm_as_exit():
+    with stopping_on(signal.SIGTERM):  # which a scheduler sends before it pre-empts
         try:
             with ThreadPoolExecutor(workers) as pool:
                 try:
@@ -56,20 +56,3 @@ def run_jobs(jobs: Iterable[Job], workers: int, ledger: Ledger, report: Callable
                     stop.set()
         finally:
             ledger.flush()
-
-
-@contextlib.contextmanager
-def _sigterm_as_exit() -> Iterator[None]:
-    """A scheduler sends SIGTERM before it pre-empts; unwinding, as for Ctrl-C, saves a checkpoint."""
-    if threading.current_thread() is not threading.main_thread() or signal.getsignal(signal.SIGTERM) != signal.SIG_DFL:
-        yield
-        return
-
-    def leave(number: int, frame: object) -> None:
-        raise SystemExit(128 + number)
-
-    signal.signal(signal.SIGTERM, leave)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)

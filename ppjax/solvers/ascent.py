@@ -6,10 +6,12 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import lax
+from jax.tree_util import Partial
 
 from ppjax.core import trees
 from ppjax.core.trees import Array, PyTree
 from ppjax.solvers.implicit import Function, as_root_of, undifferentiated
+from ppjax.tracing import traces
 
 _TOLERANCE = 1e-13  # on the step, relative to 1 + ‖x‖∞
 _MOST_ITERATIONS = 1000
@@ -29,14 +31,25 @@ def maximize(objective: Function, start: Array, project: Function | None = None)
     Projected gradient ascent with Barzilai–Borwein steps (Birgin, Martínez and Raydan, 2000).
     Derivatives come from the optimality condition, not from the iterations.
     """
-    onto = project or (lambda x: x)
+    functions = traces.as_pytree(objective, start), project and traces.as_pytree(project, start)
+    with traces.forgetting(False):
+        return _maximize(start, *functions)
+
+
+@jax.jit  # so that a function which computes the same is not differentiated all over again
+def _maximize(start: Array, traced_objective: Partial, traced_project: Partial | None) -> Array:
+    def objective(x: Array) -> Array:
+        return traced_objective(x)[0]
+
+    def onto(x: Array) -> Array:
+        return x if traced_project is None else traced_project(x)[0]
 
     def optimality(x: Array) -> Array:
         gradient = jax.grad(objective)(x)
-        return gradient if project is None else project(x + gradient) - x
+        return gradient if traced_project is None else onto(x + gradient) - x
 
     def solve_linear(linear: Function, rhs: Array) -> Array:
-        if project is None:  # a Hessian is symmetric, and need not be built
+        if traced_project is None:  # a Hessian is symmetric, and need not be built
             return lax.custom_linear_solve(lambda x: -linear(x), -rhs, _conjugate_gradient, symmetric=True)
         return jnp.linalg.solve(jax.jacfwd(linear)(jnp.zeros_like(rhs)), rhs)
 

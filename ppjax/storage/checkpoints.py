@@ -1,99 +1,92 @@
-"""Records of tiles, kept in memory and, given a folder, in checkpoint files.
+"""Records that survive the process.
 
 A file holds the records that changed since the last one, and is deleted once all of them have
 been superseded. The format is in docs/files.md.
 """
 
-import dataclasses
+import io
 import json
 import math
-import threading
 import time
 import uuid
 import warnings
 import zipfile
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from ppjax.core.errors import PPJaxError, PPJaxWarning
-from ppjax.engine.layout import Layout
-from ppjax.storage.atomic import replacing
-from ppjax.storage.records import Record
-
-FORMAT_VERSION = 2
+from ppjax.core.names import Named
+from ppjax.storage import earlier_formats
+from ppjax.storage.atomic import PARTIAL, replacing
+from ppjax.storage.manifest import FORMAT_VERSION
+from ppjax.storage.records import Ledger, Record, Records
 
 _MOST_PENDING_BYTES = 64 << 20
 _WRITING_SHARE = 0.01  # of the run time
-
-
-class Ledger:
-    """The furthest record of every tile."""
-
-    def __init__(self) -> None:
-        self.points: dict[int, dict[int, Record]] = defaultdict(dict)
-
-    def put(self, records: Iterable[Record]) -> None:
-        for record in records:
-            self.points[record.point][record.first] = dataclasses.replace(record, state=None)
-
-    def wants(self, since: float) -> bool:
-        """Whether a tile last recorded at time `since` should be recorded again."""
-        return False
-
-    def flush(self) -> None:
-        """Make all that was put durable."""
+_DAMAGE = ValueError, LookupError, TypeError, OSError, EOFError, RuntimeError, zipfile.BadZipFile
 
 
 class Checkpoints(Ledger):
-    """A ledger that survives the process. `run_id` keeps another run's files from being trusted."""
+    """`run_id` keeps another run's files from being trusted."""
 
     def __init__(self, folder: Path, run_id: str, before_writing: Callable[[], None]) -> None:
         super().__init__()
         self.folder, self.run_id, self.before_writing = folder, run_id, before_writing
-        self.pending: dict[tuple[int, int], Record] = {}
-        self.homes: dict[tuple[int, int], Path] = {}
-        self.live: Counter[Path] = Counter()
-        self.lock = threading.RLock()
+        self.pending, self.pending_bytes = Records(), 0
+        self.written, self.live = Records(), Counter[Path]()  # where each replicate is, and how many each file has
+        self.damaged: dict[Path, Exception] = {}
         self.began = self.flushed = time.monotonic()
         self.interval = 1.0
 
-    def load(self) -> list[Path]:
-        """Read every file, and return those that are of no more use."""
-        paths = sorted(self.folder.glob("*.npz"))
-        for path in paths:
+    def load(self, shapes: earlier_formats.Shapes) -> None:
+        """Read every file, and change none."""
+        found = []
+        for path in sorted(self.folder.glob("*.npz")):
             try:
-                records = _read(path, self.run_id)
+                found += [(record, path) for record in self._read(path, shapes)]
+                self.live[path] = 0
             except PPJaxError:
                 raise
-            except (
-                ValueError,
-                KeyError,
-                TypeError,
-                OSError,
-                EOFError,
-                RuntimeError,
-                zipfile.BadZipFile,
-            ) as error:
-                message = f"the checkpoint {path} is damaged ({error}), so its replicates will be run again"
-                warnings.warn(message, PPJaxWarning, stacklevel=2)
-                continue
-            for record in records:
-                known = self.points[record.point].get(record.first)
-                if known is None or (record.done, record.layout.replicates) > (known.done, known.layout.replicates):
-                    self.points[record.point][record.first] = record
-                    self.homes[record.point, record.first] = path
-        self.live.update(self.homes.values())
-        return [path for path in paths if path not in self.live]
+            except PermissionError as error:
+                raise PPJaxError(f"cannot read the checkpoint {path}: {error.strerror}") from None
+            except _DAMAGE as error:
+                self.damaged[path] = error
+        for record, path in sorted(found, key=lambda it: (it[0].done, it[0].state is not None)):
+            self.records.add(record)
+            self._count(record, path)
+
+    def tidy(self) -> None:
+        """Set damaged files aside, and delete those that are superseded or were never finished."""
+        for path, error in self.damaged.items():
+            aside = self.folder / "damaged" / path.name
+            aside = aside.with_stem(f"{path.stem}-{uuid.uuid4().hex}") if aside.exists() else aside
+            aside.parent.mkdir(exist_ok=True)
+            path.rename(aside)
+            message = f"the checkpoint {path} is damaged ({error}), so it is set aside as {aside}"
+            warnings.warn(f"{message}, and its replicates will be run again", PPJaxWarning, stacklevel=2)
+        for path in self.folder.glob(f"*{PARTIAL}"):
+            path.unlink()
+        self._delete_unused()
+
+    def rewrite(self, records: Iterable[Record]) -> None:
+        """Store these in place of what was loaded. The manifest still tells of the old ones, until all are new."""
+        for record in records:
+            self._hold(record)
+            if self.pending_bytes > _MOST_PENDING_BYTES:
+                self._write_pending()
+        if any(self.pending):
+            self._write_pending()
 
     def put(self, records: Iterable[Record]) -> None:
-        records = list(records)
         with self.lock:
-            super().put(records)
-            self.pending.update({(record.point, record.first): record for record in records})
-            if self.wants(self.flushed) or sum(record.nbytes for record in self.pending.values()) > _MOST_PENDING_BYTES:
+            for record in records:
+                super().put([record])
+                self._hold(record)
+            if self.wants(self.flushed) or self.pending_bytes > _MOST_PENDING_BYTES:
                 self.flush()
 
     def wants(self, since: float) -> bool:
@@ -101,70 +94,86 @@ class Checkpoints(Ledger):
 
     def flush(self) -> None:
         with self.lock:
-            if not self.pending:
+            if not any(self.pending):
                 return
-            began, path = time.monotonic(), self.folder / f"{uuid.uuid4().hex}.npz"
+            began = time.monotonic()
             self.before_writing()
-            _write(path, self.run_id, list(self.pending.values()))
-            for tile in self.pending:
-                if old := self.homes.get(tile):
-                    self.live[old] -= 1
-                    if not self.live[old]:
-                        old.unlink(missing_ok=True)
-                self.homes[tile] = path
-            self.live[path] = len(self.pending)
-            self.pending.clear()
+            self._write_pending()
             self.flushed = time.monotonic()
             # A long run can afford to lose a minute, which spares a shared file system.
             self.interval = max(1.0, (self.flushed - began) / _WRITING_SHARE, min((began - self.began) / 20, 60))
 
+    def _hold(self, record: Record) -> None:
+        self.pending_bytes += record.nbytes - sum(old.nbytes for old in self.pending.add(record))
 
-def _write(path: Path, run_id: str, records: list[Record]) -> None:
-    def shapes(leaves: Iterable[np.ndarray]) -> list[object]:
-        return [[leaf.dtype.str, leaf.shape] for leaf in leaves]
+    def _write_pending(self) -> None:
+        path = self.folder / f"{uuid.uuid4().hex}.npz"
+        self._write(path, list(self.pending))
+        for record in self.pending:
+            self._count(record, path)
+        self.pending, self.pending_bytes = Records(), 0
+        self._delete_unused()
 
-    entries = [
-        {
-            **vars(record),
-            "layout": vars(record.layout),
-            "saved": shapes(record.saved),
-            "state": None if record.state is None else shapes(record.state),
-        }
-        for record in records
-    ]
-    index = json.dumps({"format_version": FORMAT_VERSION, "run": run_id, "records": entries}).encode()
-    data = b"".join(leaf.tobytes() for record in records for leaf in (*record.saved, *(record.state or ())))
-    with replacing(path) as partial, partial.open("wb") as file:
-        np.savez(file, index=np.frombuffer(index, np.uint8), data=np.frombuffer(data, np.uint8))
+    def _count(self, record: Record, path: Path) -> None:
+        place = Record(record.point, record.replicates, record.done, file=path)
+        for sign, it in (1, place), *((-1, old) for old in self.written.add(place)):
+            assert it.file is not None
+            self.live[it.file] += sign * len(it.replicates)
 
+    def _delete_unused(self) -> None:
+        for path in [path for path, replicates in self.live.items() if not replicates]:
+            path.unlink(missing_ok=True)
+            del self.live[path]
 
-def _read(path: Path, run_id: str) -> list[Record]:
-    with (
-        path.open("rb") as file,
-        np.load(file, allow_pickle=False) as archive,
-    ):  # the zip's CRC covers every byte
-        index, data = json.loads(archive["index"].tobytes()), archive["data"]
-    if index["format_version"] > FORMAT_VERSION:
-        raise PPJaxError(f"{path} was written by a newer ppjax; upgrade to resume this run")
-    if index["run"] != run_id:
-        raise PPJaxError(f"the checkpoint {path} belongs to another run; move it out of the folder")
-    offset = 0
+    def _write(self, path: Path, records: list[Record]) -> None:
+        leaves: list[np.ndarray] = []
 
-    def next_leaf(dtype: str, shape: list[int]) -> np.ndarray:
-        nonlocal offset
-        leaf = np.frombuffer(data, dtype, math.prod(shape), offset).reshape(shape)
-        offset += leaf.nbytes
-        return leaf
+        def listed(named: Named) -> list[object]:
+            leaves.extend(named.values())
+            return [[name, leaf.dtype.name, leaf.shape] for name, leaf in named.items()]
 
-    return [
-        Record(
-            entry["point"],
-            entry["first"],
-            Layout(**entry["layout"]),
-            entry["done"],
-            tuple(entry["steps"]),
-            tuple(next_leaf(*leaf) for leaf in entry["saved"]),
-            None if entry["state"] is None else tuple(next_leaf(*leaf) for leaf in entry["state"]),
-        )
-        for entry in index["records"]
-    ]
+        entries = [
+            {
+                "point": record.point,
+                "first": record.replicates.start,
+                "count": len(record.replicates),
+                "done": record.done,
+                "steps": record.steps,
+                "saved": listed(record.saved),
+                "state": None if record.state is None else listed(record.state),
+            }
+            for record in records
+        ]
+        index = json.dumps({"format_version": FORMAT_VERSION, "run": self.run_id, "records": entries}).encode()
+        data = b"".join(leaf.tobytes() for leaf in leaves)
+        with replacing(path) as partial, partial.open("wb") as file:
+            np.savez(file, index=np.frombuffer(index, np.uint8), data=np.frombuffer(data, np.uint8))
+
+    def _read(self, path: Path, shapes: earlier_formats.Shapes) -> list[Record]:
+        with path.open("rb") as file, np.load(file, allow_pickle=False) as archive:  # the zip's CRC covers every byte
+            index, data = json.loads(archive["index"].tobytes()), io.BytesIO(archive["data"].tobytes())
+        if index["format_version"] > FORMAT_VERSION:
+            raise PPJaxError(f"{path} was written by a newer ppjax; upgrade to resume this run")
+        if index["run"] != self.run_id:
+            raise PPJaxError(f"the checkpoint {path} belongs to another run; move it out of the folder")
+
+        def take(dtype: Any, shape: list[int]) -> np.ndarray:
+            return np.frombuffer(data.read(math.prod(shape) * np.dtype(dtype).itemsize), dtype).reshape(shape)
+
+        if index["format_version"] < FORMAT_VERSION:
+            return [earlier_formats.record(entry, take, shapes, self.folder.parent) for entry in index["records"]]
+
+        def named(entries: list[list[Any]]) -> Named:
+            return {name: take(dtype, shape) for name, dtype, shape in entries}
+
+        return [
+            Record(
+                entry["point"],
+                range(entry["first"], entry["first"] + entry["count"]),
+                entry["done"],
+                tuple(entry["steps"]),
+                named(entry["saved"]),
+                None if entry["state"] is None else named(entry["state"]),
+            )
+            for entry in index["records"]
+        ]

@@ -1,7 +1,10 @@
 """Results as labelled xarray datasets, and `results.nc`. The schema is in docs/files.md."""
 
+import hashlib
 import json
 import platform
+import re
+from collections.abc import Sequence
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -14,38 +17,79 @@ from ppjax.analysis import statistics
 from ppjax.analysis.results import Result
 from ppjax.core.errors import PPJaxError
 from ppjax.storage.atomic import replacing
-from ppjax.storage.identity import CHECKSUM, checksum
+from ppjax.storage.manifest import CHECKSUM
 
 FORMAT_VERSION = 1
 _SPENT = {"steps": "updates", "samples": "samples", "rounds": "rounds", "deployments": "deployments"}
+_FORBIDDEN = re.compile(r"[/\x00-\x1f\x7f\ud800-\udfff]|^[^\w]| $")
+_LONGEST_NAME = 200
 
 
 def to_xarray(result: Result) -> xr.Dataset:
     """Every replicate's values, and their means and errors, with named dimensions."""
-    curve = (*result.sweep, "step")
+    taken = {"step", "replicate", "finite", "diverged", "stderr", "ci_low", "ci_high", *_SPENT.values()}
+    coordinates = {_free_name(key, taken): _coordinate(values) for key, values in result.axes} | {"step": result.steps}
+    curve, stored = tuple(coordinates), []
     variables: dict[str, Any] = {name: (curve, np.asarray(result.spent[unit])) for unit, name in _SPENT.items()}
     variables["diverged"] = curve, result.diverged
     variables["finite"] = (*curve, "replicate"), np.asarray(result.finite)
-    leaves = {
-        jax.tree_util.keystr(path, simple=True, separator="."): x
-        for path, x in jax.tree.leaves_with_path(result.values)
-    }
-    for name, values in leaves.items():
-        own = tuple(f"{name}_dim_{axis}" for axis in range(values.ndim - len(curve) - 1))
-        mean, stderr, low, high = statistics.estimate(np.asarray(values), len(curve), positive=name == "mse")
+    for leaf, original in _leaves(result).items():
+        values = _storable(original)
+        dimensions = [f"_dim_{axis}" for axis in range(values.ndim - len(curve) - 1)]
+        name = _free_name(leaf, taken, ["_stderr", "_replicates", *dimensions])
+        own = tuple(name + dimension for dimension in dimensions)
+        mean, stderr, low, high = statistics.estimate(values, len(curve), positive=name == "mse")
         errors = {"stderr": stderr, "ci_low": low, "ci_high": high} if name == "mse" else {f"{name}_stderr": stderr}
         variables |= {key: (curve + own, value) for key, value in {name: mean, **errors}.items()}
-        variables[f"{name}_replicates"] = (*curve, "replicate", *own), np.asarray(values)
-    coordinates = {key: np.array(values) for key, values in result.axes} | {"step": result.steps}
+        changes = {"metric": json.dumps(leaf)} if name != leaf else {}
+        changes |= {"metric_dtype": original.dtype.name} if values.dtype != original.dtype else {}
+        variables[f"{name}_replicates"] = (*curve, "replicate", *own), values, changes
+        stored.append(name)
     attributes = {
         "format_version": FORMAT_VERSION,
         "step_unit": result.unit,
         "confidence": statistics.CONFIDENCE,
-        "metrics": json.dumps(list(leaves)),
+        "metrics": json.dumps(stored),
         "sweep": json.dumps(result.sweep),
         "notes": json.dumps(result.notes),
     }
     return xr.Dataset(variables, coordinates, attributes)
+
+
+def _leaves(result: Result) -> dict[str, np.ndarray]:
+    leaves: dict[str, np.ndarray] = {}
+    for path, leaf in jax.tree.leaves_with_path(result.values):
+        name = jax.tree_util.keystr(path, simple=True, separator=".")
+        while name in leaves:  # as with the keys "a.b" and "a", "b"
+            name += "_"
+        leaves[name] = np.asarray(leaf)
+    return leaves
+
+
+def _free_name(wanted: str, taken: set[str], suffixes: Sequence[str] = ()) -> str:
+    """The nearest name that netCDF allows and that is not `taken`, with or without `suffixes`. It is then taken."""
+    name = _FORBIDDEN.sub("_", wanted[:_LONGEST_NAME]) or "_"
+    while any(name + suffix in taken for suffix in ("", *suffixes)):
+        name += "_"
+    taken.update(name + suffix for suffix in ("", *suffixes))
+    return name
+
+
+def _coordinate(values: tuple[Any, ...]) -> np.ndarray:
+    array = np.array(values)
+    return array.astype(str) if array.dtype == object else array  # as are integers past 64 bits
+
+
+def _storable(values: np.ndarray) -> np.ndarray:
+    """With no loss, in a dtype that netCDF has. A complex number becomes a pair."""
+    if values.dtype.kind == "c":
+        return np.stack([values.real, values.imag], -1)
+    return values if values.dtype.kind in "biu" or values.dtype == float else values.astype(np.float32)
+
+
+def _as_it_was(variable: xr.DataArray) -> np.ndarray:
+    dtype = np.dtype(variable.attrs.get("metric_dtype", variable.dtype))
+    return np.ascontiguousarray(variable).view(dtype)[..., 0] if dtype.kind == "c" else variable.values.astype(dtype)
 
 
 def save(result: Result, path: Path, manifest: dict[str, Any]) -> None:
@@ -54,7 +98,7 @@ def save(result: Result, path: Path, manifest: dict[str, Any]) -> None:
         experiment=manifest["experiment"],
         configuration=json.dumps(manifest),
         seed=manifest["seed"] if manifest["seed"] < 2**63 else str(manifest["seed"]),
-        data_checksum=checksum("".join(arrays).encode()),
+        data_checksum=CHECKSUM + hashlib.sha256("".join(arrays).encode()).hexdigest(),
         versions=json.dumps(
             {"python": platform.python_version()}
             | {name: version(name) for name in ("ppjax", "jax", "jaxlib", "optax", "numpy")}
@@ -75,8 +119,12 @@ def load(path: str | Path) -> Result:
         dataset = xr.load_dataset(path, engine="h5netcdf")
         if dataset.attrs["format_version"] > FORMAT_VERSION:
             raise PPJaxError("it was written by a newer ppjax")
+        stored = {name: dataset[f"{name}_replicates"] for name in json.loads(dataset.attrs["metrics"])}
         return Result(
-            {name: dataset[f"{name}_replicates"].values for name in json.loads(dataset.attrs["metrics"])},
+            {
+                json.loads(it.attrs["metric"]) if "metric" in it.attrs else name: _as_it_was(it)
+                for name, it in stored.items()
+            },
             dataset["finite"].values,
             {unit: dataset[name].values for unit, name in _SPENT.items()},
             tuple(dataset["step"].values.tolist()),

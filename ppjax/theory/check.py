@@ -6,17 +6,21 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.flatten_util import ravel_pytree
 
 from ppjax.analysis.equilibria import SAMPLES, solve
-from ppjax.analysis.settling import are_apart, limit_point
+from ppjax.analysis.settling import are_apart, solve_for_limit
 from ppjax.core import trees
 from ppjax.core.errors import PPJaxError, unknown
 from ppjax.core.precision import entry_point
 from ppjax.core.trees import Array, PyTree
 from ppjax.engine.saving import saved_steps
 from ppjax.model.experiment import Experiment, require_experiment
+from ppjax.model.learners.protocol import Learner
+from ppjax.model.learners.sa import SA
+from ppjax.model.outline import known_for_theory
 from ppjax.model.problem import Problem
 from ppjax.model.risk import mean_field, quadrature
 from ppjax.model.schedules import InverseTime
@@ -87,7 +91,11 @@ class Bound(NamedTuple):
 @entry_point
 def check(experiment: Experiment, **known: float) -> Report:
     """What the theory says of an experiment. Constants that you have proved, such as `L=2`, replace ours."""
-    problem, learner = require_experiment(experiment).problem, experiment.learner
+    with known_for_theory(require_experiment(experiment).problem, SAMPLES, experiment.learner):
+        return _report(experiment.problem, experiment.learner, known)
+
+
+def _report(problem: Problem, learner: Learner, known: dict[str, float]) -> Report:
     stable = solve(mean_field, problem, SAMPLES)
     if not stable.converged:
         raise PPJaxError(f"the theorem does not apply, as the stable point could not be solved for ({stable.status})")
@@ -113,11 +121,7 @@ def check(experiment: Experiment, **known: float) -> Report:
             bool(slowest > 0), local, f"the eigenvalues of ∇h(θ_PS) have real parts from {slowest:.4g}"
         ),
     }
-    if (
-        problem.projection is not None
-        and stable.residual
-        < trees.dot(*[mean_field(problem, quadrature(problem, 4096), stable.theta)] * 2) ** 0.5 - 1e-2
-    ):
+    if problem.projection is not None and stable.residual < _field_norm(problem, stable.theta) - 1e-2:
         conditions["locally stable"] = Finding(None, local, "θ_PS lies on the edge of the constraint")
     conditions |= _step_conditions(learner, found)
 
@@ -134,7 +138,12 @@ def check(experiment: Experiment, **known: float) -> Report:
 def bound(experiment: Experiment, *, steps: int, save_at: Iterable[int] | None = None, **known: float) -> Bound:
     """The theorem's two terms at the steps that a run would save. `known` is as for `check`."""
     learner = theorem.require_plain_sa(require_experiment(experiment).learner, "the theorem")
-    report, stops = check(experiment, **known), saved_steps(steps, save_at)
+    with known_for_theory(experiment.problem, SAMPLES, learner):
+        return _bound(experiment.problem, learner, saved_steps(steps, save_at), known)
+
+
+def _bound(problem: Problem, learner: SA, stops: np.ndarray, known: dict[str, float]) -> Bound:
+    report = _report(problem, learner, known)
     if missing := [name for name in _GIVEN if name not in report.constants]:
         raise PPJaxError(
             f"the Poisson equation is not solved for these agents, so give {', '.join(missing)} by keyword"
@@ -142,7 +151,7 @@ def bound(experiment: Experiment, *, steps: int, save_at: Iterable[int] | None =
     result = _theorem(learner, report.constants)
     if result.margin <= 0:
         raise PPJaxError(f"the theorem needs eps < mu/L, but mu − L·eps = {result.margin:.4g}")
-    first_error = float(trees.squared_distance(experiment.problem.theta0, report.theta_ps))
+    first_error = float(trees.squared_distance(problem.theta0, report.theta_ps))
     transient = first_error * np.asarray(theorem.contraction(learner, result.margin, stops))
     fluctuation = result.constant(first_error) * theorem.step_sizes(learner, np.maximum(stops, 1))
     holds = all(finding.holds for finding in report.conditions.values()) and not report.broken
@@ -154,6 +163,11 @@ def bound(experiment: Experiment, *, steps: int, save_at: Iterable[int] | None =
 def _jacobian(problem: Problem, theta: PyTree) -> Array:
     (x, unravel), rules = ravel_pytree(theta), quadrature(problem, SAMPLES)
     return jax.jacfwd(lambda x: trees.flatten(mean_field(problem, rules, unravel(x))))(x)
+
+
+@compiling.jit(compiling.RUNS_ONCE)
+def _field_norm(problem: Problem, theta: PyTree) -> Array:
+    return jnp.linalg.norm(trees.flatten(mean_field(problem, quadrature(problem, 4096), theta)))
 
 
 def _theorem(learner: Any, found: dict[str, Quantity]) -> Theorem:
@@ -197,7 +211,7 @@ def _broken(found: dict[str, Quantity], problem: Problem) -> Iterable[str]:
 
 def _limit_if_apart(problem: Problem, stable: Any) -> PyTree:
     try:
-        limit = limit_point(problem)
+        limit = solve_for_limit(problem)
     except PPJaxError:  # the agents do not settle, which the mixing time reports
         return None
     return limit.theta if are_apart(limit, stable) else None

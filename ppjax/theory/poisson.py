@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
-from jax.flatten_util import ravel_pytree
 
 from ppjax.analysis.equilibria import require_problem
+from ppjax.core import trees
 from ppjax.core.errors import PPJaxError
 from ppjax.core.precision import entry_point
 from ppjax.core.trees import Array, PyTree
@@ -16,6 +16,7 @@ from ppjax.model.distributions.gaussian import Gaussian
 from ppjax.model.losses import SquaredLoss
 from ppjax.model.problem import Problem
 from ppjax.model.risk import flat_gradient
+from ppjax.tracing import compiling
 
 
 def is_linear(problem: Problem) -> bool:
@@ -31,11 +32,14 @@ def finite_solution(problem: Problem, chain: FiniteChain, theta: PyTree) -> Arra
     return jnp.linalg.solve(jnp.eye(chain.size) - chain.matrix(theta) + law, gradients - law @ gradients)
 
 
+_compiled_solution = compiling.jit(compiling.RUNS_ONCE)(finite_solution)
+
+
 def poisson_solution(problem: Problem, theta: PyTree) -> Callable[[PyTree], Array]:
     """ĝ(θ; ·) as a function of the chain's state: z for a linear chain, and its number for a finite one."""
     agents = require_problem(problem).agents
     if isinstance(agents, FiniteChain):
-        return entry_point(lambda state: ravel_pytree(theta)[1](finite_solution(problem, agents, theta)[state]))
+        return entry_point(lambda state: trees.unflatten(_compiled_solution(problem, agents, theta)[state], theta))
     if is_linear(problem):
         return entry_point(lambda z: (agents.law.center(theta) - z) / getattr(agents, "rho", 1.0))  # type: ignore[union-attr]
     raise PPJaxError(

@@ -18,6 +18,7 @@ import numpy as np
 from jax.flatten_util import ravel_pytree
 
 from ppjax.analysis import settling
+from ppjax.analysis.equilibria import SAMPLES
 from ppjax.core import random, trees
 from ppjax.core.errors import PPJaxError
 from ppjax.core.precision import entry_point
@@ -31,6 +32,7 @@ from ppjax.model.agents.protocol import Population
 from ppjax.model.distributions.gaussian import Gaussian
 from ppjax.model.experiment import Experiment, require_experiment
 from ppjax.model.learners.sa import SA
+from ppjax.model.outline import known_for_theory
 from ppjax.model.problem import Problem
 from ppjax.model.risk import decoupled_risk, flat_gradient, quadrature, support
 from ppjax.theory import moments
@@ -80,9 +82,14 @@ class _Model:
 def predict(experiment: Experiment, *, steps: int, save_at: Iterable[int] | None = None) -> Prediction:
     """E‖θ_k − target‖² for plain SA, at the steps that a run would save."""
     learner = require_plain_sa(require_experiment(experiment).learner, "the prediction")
-    problem, stops = experiment.problem, saved_steps(steps, save_at)
+    with known_for_theory(experiment.problem, SAMPLES, learner):
+        return _predict(experiment, learner, saved_steps(steps, save_at))
+
+
+def _predict(experiment: Experiment, learner: SA, stops: np.ndarray) -> Prediction:
+    problem = experiment.problem
     prepared = prepare(unsolved_task(experiment, 0, ()))
-    if prepared.failure() or prepared.task.target is None or callable(prepared.task.target):
+    if prepared.failure() or prepared.task.target is None or problem.target_moves:
         raise PPJaxError(prepared.failure() or "the prediction needs a target that stands still")
     target = np.asarray(trees.flatten(prepared.task.target))
     if len(target) > _MOST_ENTRIES:
@@ -101,8 +108,7 @@ def predict(experiment: Experiment, *, steps: int, save_at: Iterable[int] | None
         path = jax.tree.map(lambda *each: np.stack(each), *_by_segments(model, learner, start, stops, target))
     size = len(target)
     means, covariances = np.asarray(path.mean)[:, :size], np.asarray(path.covariance)[:, :size, :size]
-    unravel = ravel_pytree(problem.theta0)[1]
-    if not np.allclose(trees.flatten(problem.project(unravel(means[-1]))), means[-1], equal_nan=True):
+    if not np.allclose(_projected(problem, means[-1]), means[-1], equal_nan=True):
         raise PPJaxError("the prediction does not cover a projection that binds")
     bias = ((means - target) ** 2).sum(1)
     return Prediction(stops, bias + np.trace(covariances, axis1=1, axis2=2), bias, bool(exact))
@@ -124,24 +130,35 @@ def _model(problem: Problem, learner: SA, target: PyTree, stable: Any) -> _Model
         *settling.settled_problem(problem, target), lag, forgetting, forgetting**2 * persistence / learner.batch
     )
     model.samples = max(model.samples // 8, 256)
-    if stable is not None and not settling.are_apart(settling.limit_point(problem), stable):
+    if stable is not None and not settling.are_apart(settling.solve_for_limit(problem), stable):
         point = trees.flatten(target)
         model.offset = np.asarray(_local(model.problem, model.samples, point, point)[0])
     return model
 
 
 def _start(problem: Problem, learner: SA, model: _Model) -> Moments:
-    agents, theta0 = problem.agents, problem.project(problem.theta0)
-    theta = np.asarray(trees.flatten(theta0))
+    agents, theta = problem.agents, np.asarray(_projected(problem, trees.flatten(problem.theta0)))
     phi, noise = (
         theta * (not (isinstance(agents, Population) and isinstance(agents.distribution(), BestResponse))),
         0 * theta,
     )  # those start where θ = 0 would put them
     if not isinstance(agents, Population):  # a chain's start shows as an error in the gradient, which fades
-        keys = jax.random.split(random.as_key(jnp.uint64(0)), 1024)
-        first = jax.vmap(lambda key: flat_gradient(problem, theta0, agents.sample(agents.init(key, theta0))))(keys)
-        noise = np.asarray(first.mean(0) - _local(model.problem, model.samples, theta, phi)[0]) + model.offset
+        noise = (
+            np.asarray(_first_gradient(problem) - _local(model.problem, model.samples, theta, phi)[0]) + model.offset
+        )
     return Moments(np.concatenate([theta, phi, noise]), np.zeros((3 * len(theta),) * 2))
+
+
+@compiling.jit(compiling.RUNS_ONCE)
+def _projected(problem: Problem, theta: Array) -> Array:
+    return trees.flatten(problem.project(trees.unflatten(theta, problem.theta0)))
+
+
+@compiling.jit(compiling.RUNS_ONCE)
+def _first_gradient(problem: Problem) -> Array:
+    agents, theta = problem.agents, problem.project(problem.theta0)
+    keys = jax.random.split(random.as_key(jnp.uint64(0)), 1024)
+    return jax.vmap(lambda key: flat_gradient(problem, theta, agents.sample(agents.init(key, theta))))(keys).mean(0)
 
 
 def _by_segments(
@@ -160,7 +177,7 @@ def _by_segments(
             yield state
 
 
-@compiling.jit(compiling.RUNS_ONCE, static_argnums=1)
+@compiling.jit(compiling.RUNS_ONCE, static_argnums=(1,))
 def _local(problem: Problem, samples: int, theta: Any, phi: Any) -> tuple[Array, ...]:
     """∇₁f(θ; φ), its Jacobians in θ and in φ, and the covariance of one sample's gradient."""
     unravel, rules = ravel_pytree(problem.theta0)[1], quadrature(problem, samples)

@@ -70,7 +70,12 @@ def is_plain_sa(learner: Learner) -> bool:
 
 
 def step_sizes(learner: SA, steps: Any) -> np.ndarray:
-    return np.asarray(jax.vmap(lambda k: learner.gamma(k) * jnp.ones(()))(jnp.asarray(steps)))
+    return np.asarray(_step_sizes(learner, np.asarray(steps)))
+
+
+@compiling.jit(compiling.RUNS_ONCE)
+def _step_sizes(learner: SA, steps: Array) -> Array:
+    return jax.vmap(lambda k: learner.gamma(k) * jnp.ones(()))(steps)
 
 
 @compiling.jit(compiling.RUNS_LONG)

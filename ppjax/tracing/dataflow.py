@@ -6,10 +6,10 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import jax
 from jax.extend.core import JaxprEqn, Literal, jaxprs_in_params
 
 from ppjax.core.trees import PyTree
+from ppjax.tracing import traces
 
 SAMPLING = "ppjax_sampling"  # the `jax.named_scope` of code that draws and moves agents
 
@@ -27,7 +27,7 @@ _OWN_DERIVATIVE = frozenset("custom_jvp_call custom_vjp_call custom_linear_solve
 
 def depends_on(function: Callable[[PyTree], PyTree], argument: PyTree) -> bool:
     """Whether the result of `function` reads its argument at all."""
-    jaxpr = jax.make_jaxpr(function)(argument).jaxpr
+    jaxpr = traces.trace_afresh(function, argument).program.closed.jaxpr
     return Source.INPUT in _union(propagate(jaxpr, [Source.INPUT] * len(jaxpr.invars)))
 
 

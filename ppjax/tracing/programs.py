@@ -1,5 +1,6 @@
 """Walking and re-running traced programs (jaxprs)."""
 
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias
 
@@ -8,6 +9,22 @@ from jax.extend.core import JaxprEqn, Literal, jaxprs_in_params
 
 # Given an equation, its inputs, and a function that evaluates it as it stands, give its outputs.
 Rule: TypeAlias = Callable[[JaxprEqn, list[Any], Callable[..., list[Any]]], list[Any]]
+
+
+def make(function: Callable[..., Any], *args: Any) -> tuple[Any, Any]:
+    """A closed jaxpr and its result's shapes.
+
+    JAX would remember the trace by `function`, and keep the user's code that is in the trees, so it sees neither.
+    """
+    (leaves, structure), results = jax.tree.flatten(args), []
+
+    def flat(*leaves: Any) -> list[Any]:
+        outputs, result = jax.tree.flatten(function(*jax.tree.unflatten(structure, leaves)))
+        results.append(result)
+        return outputs
+
+    program, shapes = jax.make_jaxpr(flat, return_shape=True)(*leaves)
+    return program, jax.tree.unflatten(results[0], shapes)
 
 
 def equations(jaxpr: Any) -> Iterator[JaxprEqn]:
@@ -20,12 +37,12 @@ def equations(jaxpr: Any) -> Iterator[JaxprEqn]:
 
 def operations(function: Callable[..., Any], *args: Any) -> list[str]:
     """The name of every operation in `function(*args)`."""
-    return [equation.primitive.name for equation in equations(jax.make_jaxpr(function)(*args).jaxpr)]
+    return [equation.primitive.name for equation in equations(make(function, *args)[0].jaxpr)]
 
 
 def rewritten(function: Callable[..., Any], rule: Rule, *args: Any) -> Any:
     """`function(*args)`, with `rule` evaluating each of its equations."""
-    program, shapes = jax.make_jaxpr(function, return_shape=True)(*args)
+    program, shapes = make(function, *args)
     return jax.tree.unflatten(jax.tree.structure(shapes), interpret(program, jax.tree.leaves(args), rule))
 
 
@@ -42,16 +59,14 @@ def interpret(program: Any, args: Sequence[Any], rule: Rule) -> list[Any]:
         if equation.primitive.name == "jit":
             outputs = interpret(equation.params["jaxpr"], inputs, rule)
         else:
-            outputs = rule(equation, inputs, _as_function(equation, jaxpr))
+            outputs = rule(equation, inputs, functools.partial(evaluate, equation, jaxpr))
         values.update(zip(equation.outvars, outputs, strict=True))
     return [read(atom) for atom in jaxpr.outvars]
 
 
-def _as_function(equation: JaxprEqn, jaxpr: Any) -> Callable[..., list[Any]]:
-    def evaluate(*inputs: Any) -> list[Any]:
-        pairs = zip(equation.invars, inputs, strict=True)
-        named = {atom: value for atom, value in pairs if not isinstance(atom, Literal)}
-        alone = jaxpr.replace(constvars=[], invars=list(named), outvars=equation.outvars, eqns=[equation])
-        return jax.core.eval_jaxpr(alone, [], *named.values())
-
-    return evaluate
+def evaluate(equation: JaxprEqn, jaxpr: Any, *inputs: Any) -> list[Any]:
+    """One equation of `jaxpr`, as it stands."""
+    pairs = zip(equation.invars, inputs, strict=True)
+    named = {atom: value for atom, value in pairs if not isinstance(atom, Literal)}
+    alone = jaxpr.replace(constvars=[], invars=list(named), outvars=equation.outvars, eqns=[equation])
+    return jax.core.eval_jaxpr(alone, [], *named.values())

@@ -9,6 +9,7 @@ import pytest
 
 import ppjax as pp
 from ppjax.engine import layout as layouts
+from ppjax.engine.outline import outline
 from ppjax.engine.preparation import unsolved_task
 from ppjax.engine.simulate import _compiled_forward
 from ppjax.runner.contract import compilations
@@ -41,7 +42,7 @@ def coupled():
 
 def forward(experiment, layout, replicates, stops=(7, 100)):
     task = unsolved_task(experiment, 3, "theta")
-    return _compiled_forward(task, layout, replicates, 0, np.array(stops), len(stops)).values["theta"]
+    return _compiled_forward(task, layout, replicates, 0, np.array(stops), len(stops))["values/theta"]
 
 
 @pytest.mark.parametrize(
@@ -57,7 +58,7 @@ def forward(experiment, layout, replicates, stops=(7, 100)):
     ids=["chain", "few active", "cheap moves", "many active", "long rows", "coupled"],
 )
 def test_no_layout_changes_the_draws_and_that_includes_the_gpus(experiment, x64):
-    needs = layouts.footprint(experiment)
+    needs = layouts.footprint(experiment, outline(unsolved_task(experiment, 3, "theta")))
     for_gpu = layouts.choose_layout(needs, 40, platform="gpu")
     assert (for_gpu.lanes, for_gpu.native, for_gpu.unrolled) == (40, False, True)
     narrow = dataclasses.replace(for_gpu, lanes=3, block=16, native=True, step_axis=-1, unrolled=False)

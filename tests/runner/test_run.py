@@ -1,10 +1,10 @@
-"""Sweeps, result files, and carrying on from a folder."""
+"""Sweeps, result files, and extending a run."""
 
 import json
 
 import jax
+import jax.numpy as jnp
 import numpy as np
-import optax
 import pandas as pd
 import pytest
 import xarray as xr
@@ -12,13 +12,9 @@ import xarray as xr
 import ppjax as pp
 from benchmarks.loops import gaussian_exact
 from ppjax.runner.contract import compilations
-from tests.helpers import assert_within_error, clusters
+from tests.helpers import assert_within_error, run
 
 pytestmark = pytest.mark.filterwarnings("error::ppjax.PPJaxWarning")
-
-
-def run(experiment=pp.presets.gaussian, seed=0, **options):
-    return pp.run(experiment, seed, **{"steps": 1000, "replicates": 64, "progress": False, "workers": 2} | options)
 
 
 def test_a_sweep_compiles_once_shares_draws_and_pairs_its_differences():
@@ -96,77 +92,27 @@ def test_bundled_tiles_take_fewer_calls_and_extend_like_any_other(tmp_path, work
     np.testing.assert_allclose(result.values["mse"], expected.values["mse"], rtol=1e-9)
 
 
-@pytest.mark.parametrize(
-    ("change", "message"),
-    [
-        ({"seed": 1}, "seed was 0, and is now 1"),
-        ({"settings": {"rho": 0.2}}, "rho was the default, and is now 0.2"),
-        ({"sweep": {"rho": [0.1]}}, "sweep was"),
-        ({"steps": 500}, "can grow but not shrink"),
-        ({"replicates": 8}, "can grow but not shrink"),
-        ({"save_at": [5]}, "saved at other steps"),
-        ({"metrics": "theta"}, "metrics was"),
-        ({"experiment": pp.presets.svm}, "experiment was gaussian, and is now svm"),
-    ],
-)
-def test_another_configuration_is_refused_and_nothing_is_touched(change, message, finished):
-    before = {path: path.read_bytes() for path in finished.rglob("*.*") if path.name != ".lock"}
-    with pytest.raises(pp.PPJaxError, match=message):
-        run(out=finished, **change)
-    assert before == {path: path.read_bytes() for path in finished.rglob("*.*") if path.name != ".lock"}
+@pytest.mark.parametrize("way", ["global", "array"])
+def test_each_point_runs_the_code_as_its_factory_left_it(way):
+    settings, buffer = {}, np.zeros(1)
+
+    def loss(theta, z):
+        return jnp.sum((theta - z) ** 2 + settings["l2"] * theta**2) / 2
+
+    def build(l2):
+        settings["l2"], buffer[0] = l2, l2
+        agents = pp.Immediate(pp.Gaussian([6.0], 0.0, 0.0))
+        return pp.Experiment(pp.Problem(loss if way == "global" else pp.SquaredLoss(buffer), agents, [0.0]), pp.SA(0.2))
+
+    result = run(build, sweep={"l2": [0, 1, 2]}, replicates=2, metrics="theta")
+    np.testing.assert_allclose(result.values["theta"][:, -1, 0, 0], [6, 3, 2])
+    assert result.mse[:, -1].max() < 1e-20
 
 
-@pytest.fixture(scope="module")
-def finished(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("finished")
-    run(out=folder)
-    return folder
+def test_a_fault_in_showing_the_result_does_not_lose_it(tmp_path):
+    def closed_pipe(result):
+        raise BrokenPipeError
 
-
-def test_changed_data_code_or_captured_numbers_are_noticed(tmp_path):
-    def build(x, scale, rate, loss=None):
-        def own_loss(theta, z):
-            return scale * (z[0] @ theta - z[1]) ** 2
-
-        agents = pp.GradientAscent(x, clusters()[1], pp.QuadraticUtility(0.1), 0.05)
-        return pp.Experiment(
-            pp.Problem(loss or own_loss, agents, np.zeros(3), target=None), pp.SA(optimizer=optax.sgd(rate))
-        )
-
-    x = clusters()[0]
-    run(build(x, 1, 0.01), out=tmp_path)
-    run(build(x.copy(), 1.0, 0.01), out=tmp_path)
-    for other, message in [
-        (build(x[::-1], 1, 0.01), "the data in problem.agents.features.rows have changed"),
-        (build(x, 2, 0.01), "problem.loss.scale was 1, and is now 2"),
-        (build(x, 1, 0.02), "learner.optimizer.* was -0.01"),
-        (build(x, 1, 0.01, lambda theta, z: theta @ theta), "problem.loss was own_loss"),
-    ]:
-        with pytest.raises(pp.PPJaxError, match=message):
-            run(other, out=tmp_path)
-
-
-@pytest.mark.parametrize("damage", ["flipped bit", "cut short", "pickle"])
-def test_a_damaged_checkpoint_is_named_and_not_trusted(damage, tmp_path):
-    expected = run(out=tmp_path)
-    victim = next((tmp_path / "checkpoints").glob("*.npz"))
-    content = bytearray(victim.read_bytes())
-    content[len(content) // 2] ^= 1
-    victim.write_bytes(content[:100] if damage == "cut short" else content)
-    if damage == "pickle":
-        np.savez(victim, index=np.array([print], object))
-    with pytest.warns(pp.PPJaxWarning, match=f"{victim.name} is damaged"):
-        assert np.array_equal(run(out=tmp_path).values["mse"], expected.values["mse"])
-
-
-def test_a_folder_with_someone_elses_results_is_left_alone(tmp_path):
-    (tmp_path / "summary.csv").write_text("mine")
-    with pytest.raises(pp.PPJaxError, match=r"summary\.csv exists"):
-        run(out=tmp_path)
-    assert (tmp_path / "summary.csv").read_text() == "mine"
-
-
-def test_a_run_that_cannot_start_does_not_claim_its_folder(tmp_path):
-    with pytest.raises(pp.PPJaxError, match="could not be solved"):
-        run(settings={"eps": 1}, out=tmp_path)
-    assert np.isfinite(run(out=tmp_path).mse).all()
+    with pytest.raises(BrokenPipeError):
+        run(out=tmp_path, on_result=closed_pipe)
+    assert np.array_equal(pp.load(tmp_path).mse, run().mse)

@@ -32,6 +32,9 @@ class _Responders(Population):
     def cost(self, state: Array) -> Array:
         return self.population.cost(state)
 
+    def traced_fields(self, state: Array, theta: PyTree) -> dict[str, PyTree]:
+        return {f"population.{name}": it for name, it in self.population.traced_fields(state, theta).items()}
+
     def distribution(self) -> Distribution:
         return self.population.distribution()
 

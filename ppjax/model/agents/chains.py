@@ -14,6 +14,7 @@ from ppjax.model.agents.stability import ascent_concerns, curvature
 from ppjax.model.distributions.gaussian import Gaussian
 from ppjax.model.distributions.protocol import Distribution, Quadrature
 from ppjax.solvers.ascent import maximize
+from ppjax.tracing import compiling
 from ppjax.tracing.simplify import simplified
 
 
@@ -113,11 +114,14 @@ class StochasticAscent(Chain):
     def distribution(self) -> Distribution:
         return _BestResponseToBase(self)
 
+    def traced_fields(self, state: PyTree, theta: PyTree) -> dict[str, PyTree]:
+        return {"utility": self.utility(state[0], state[0] / 2, state[1], theta)}
+
     def concerns(self, theta: PyTree) -> list[str]:
         return ascent_concerns(self.alpha, _curvature_at_base(self, theta))
 
 
-@jax.jit
+@compiling.jit(compiling.RUNS_ONCE)
 def _curvature_at_base(agents: StochasticAscent, theta: PyTree) -> Array:
     def at_one(key: Array) -> Array:
         base, y = agents.init(key, theta)

@@ -13,6 +13,7 @@ from ppjax.core.node import as_floats
 from ppjax.core.trees import Array, PyTree
 from ppjax.model.agents.protocol import Chain, Context
 from ppjax.model.distributions.protocol import Distribution, Quadrature
+from ppjax.tracing import compiling
 
 
 def _pick(probabilities: Array, uniform: Array) -> Array:
@@ -66,13 +67,18 @@ class FiniteChain(Chain):
         return self.distribution()
 
     def forgetting_rate(self, theta: PyTree) -> float:
-        return 1 - np.sort(np.abs(np.linalg.eigvals(self.matrix(theta))))[-2]
+        return 1 - np.sort(np.abs(np.linalg.eigvals(_matrix(self, theta))))[-2]
 
     def concerns(self, theta: PyTree) -> list[str]:
-        matrix = self.matrix(theta)
-        if (matrix < 0).any() or not jnp.allclose(matrix.sum(1), 1):
+        matrix = np.asarray(_matrix(self, theta))
+        if (matrix < 0).any() or not np.allclose(matrix.sum(1), 1):
             raise PPJaxError("each row of the transition matrix must hold probabilities that sum to 1")
         return []
+
+
+@compiling.jit(compiling.RUNS_ONCE)
+def _matrix(chain: FiniteChain, theta: PyTree) -> Array:
+    return chain.matrix(theta)
 
 
 class _Stationary(Distribution):

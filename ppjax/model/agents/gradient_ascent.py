@@ -80,6 +80,13 @@ class GradientAscent(Population):
             return self.utility.cost(self.features + self.widen(state), self.features)
         return jnp.sum(state**2) / 2
 
+    def traced_fields(self, state: Array, theta: PyTree) -> dict[str, PyTree]:
+        x, base, y = self.features + self.widen(state), self.features, self.labels
+        return {
+            "utility": (self.utility(x, base, y, theta), self._closed_form(theta)),
+            "constraint": self.constraint and self.constraint(x, base),
+        }
+
     def concerns(self, theta: PyTree) -> list[str]:
         alpha = self.alpha.rows if isinstance(self.alpha, PerAgent) else self.alpha
         return ascent_concerns(alpha, _curvatures(self, theta))
@@ -103,11 +110,16 @@ class GradientAscent(Population):
 
     def best_shift(self, theta: PyTree) -> Array:
         """The shift at which this agent's ascent comes to rest."""
-        if self.constraint is None and hasattr(self.utility, "best_shift"):
-            return self.narrow(self.utility.best_shift(self.features, self.labels, theta))
+        if (shift := self._closed_form(theta)) is not None:
+            return shift
         start = jnp.zeros_like(self.narrow(self.features))
         project = None if self.constraint is None else self.project
         return maximize(lambda shift: self.utility_of_shift(shift, theta), start, project)
+
+    def _closed_form(self, theta: PyTree) -> Array | None:
+        if self.constraint is None and hasattr(self.utility, "best_shift"):
+            return self.narrow(self.utility.best_shift(self.features, self.labels, theta))
+        return None
 
     def narrow(self, x: Array) -> Array:
         """The strategic columns of x."""

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple, Self
 import jax
 import numpy as np
 
+from ppjax.core import trees
 from ppjax.core.errors import PPJaxError
 from ppjax.core.node import Node, static
 from ppjax.core.trees import Array, PyTree
@@ -35,6 +36,15 @@ class Agents(Node):
         """One agent's next state."""
         raise NotImplementedError
 
+    def checked_step(self, state: PyTree, theta: PyTree, noise: PyTree, context: Context) -> PyTree:
+        new = self.step(state, theta, noise, context)
+        if not trees.are_alike(new, state):
+            raise PPJaxError(
+                f"{type(self).__name__}.step must keep the state's shape, "
+                f"but turns {trees.shapes(state)} into {trees.shapes(new)}"
+            )
+        return new
+
     def sample(self, state: PyTree) -> PyTree:
         """The data z that the learner sees of an agent in this state."""
         return state
@@ -54,6 +64,10 @@ class Agents(Node):
     def first(self) -> Self:
         """One agent, whose methods can be called."""
         return self
+
+    def traced_fields(self, state: PyTree, theta: PyTree) -> dict[str, PyTree]:
+        """One call of each function that these agents were given, so that a message can say which has changed."""
+        return {}
 
     def concerns(self, theta: PyTree) -> list[str]:
         """Anything a user should be told about these agents when a concrete θ is deployed."""

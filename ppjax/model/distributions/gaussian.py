@@ -1,5 +1,6 @@
 """Distribution maps whose noise is standard normal."""
 
+import functools
 import math
 
 import jax
@@ -25,7 +26,7 @@ class GaussianNoise(Distribution):
     def quadrature(self, key: Array, samples: int) -> Quadrature:
         dimension = math.prod(self.noise_shape)
         if dimension <= 3:
-            nodes, weights = _gauss_hermite(dimension)
+            nodes, weights = map(jnp.asarray, _gauss_hermite(dimension))
         else:
             nodes, weights = _matched_moments(key, dimension, math.ceil(samples / RULES))
         return Quadrature(nodes.reshape(*weights.shape, *self.noise_shape), weights)
@@ -70,7 +71,8 @@ class Gaussian(GaussianNoise):
         return -jnp.sum(((z - parameter.reshape(self.noise_shape)) / self.sigma) ** 2) / 2
 
 
-def _gauss_hermite(dimension: int) -> tuple[Array, Array]:
+@functools.cache
+def _gauss_hermite(dimension: int) -> tuple[np.ndarray, np.ndarray]:
     """Product rules of four orders, which disagree only where the integrand is rough."""
     top = {1: 160, 2: 48, 3: 20}[dimension]
     orders = [top, top - top // 8 | 1, top - top // 4 & ~1, top - 3 * top // 8 | 1]
@@ -80,7 +82,7 @@ def _gauss_hermite(dimension: int) -> tuple[Array, Array]:
         grid = np.indices([order] * dimension).reshape(dimension, -1).T
         nodes[rule, : len(grid)] = points[grid]
         weights[rule, : len(grid)] = (masses / masses.sum())[grid].prod(axis=1)
-    return jnp.asarray(nodes), jnp.asarray(weights)
+    return nodes, weights
 
 
 def _matched_moments(key: Array, dimension: int, nodes: int) -> tuple[Array, Array]:

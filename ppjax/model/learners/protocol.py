@@ -52,6 +52,10 @@ class Learner(Node):
         """What is deployed, apart from any probing noise."""
         return self.iterate(state)
 
+    def traced_fields(self, k: Array) -> dict[str, PyTree]:
+        """One call of each function that this learner was given, so that a message can say which has changed."""
+        return {}
+
     def deployments(self, steps: np.ndarray) -> np.ndarray:
         """How many models the agents have been shown by each of `steps`."""
         return -(-steps // self.learner_steps)

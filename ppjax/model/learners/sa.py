@@ -107,6 +107,9 @@ class SA(Learner):
     def iterate(self, state: PyTree) -> PyTree:
         return state.theta
 
+    def traced_fields(self, k: Array) -> dict[str, PyTree]:
+        return {"step_size": self.gamma(k)}
+
     def _build(self, k: Array) -> optax.GradientTransformationExtraArgs:
         made = self.optimizer(self.gamma(k), **self.hyperparameters) if callable(self.optimizer) else self.optimizer
         return optax.with_extra_args_support(made)

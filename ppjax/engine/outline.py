@@ -1,0 +1,72 @@
+"""One step of one replicate, traced part by part: what a task computes, and the shapes of what it keeps."""
+
+import contextlib
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ppjax.analysis.equilibria import SAMPLES
+from ppjax.core import fields, random, trees
+from ppjax.core.trees import PyTree
+from ppjax.engine.task import Saved, State, Task
+from ppjax.model.agents.protocol import Population
+from ppjax.model.outline import OneAgent, mark_agents, mark_fields, mark_law, unknown
+from ppjax.model.problem import OptimalPoint, StablePoint
+from ppjax.tracing import compiling, traces
+from ppjax.tracing.fingerprints import mark
+from ppjax.tracing.traces import Trace
+
+
+class Outline(NamedTuple):
+    trace: Trace
+    agent: OneAgent
+    learner_noise: PyTree
+    state: State
+    saved: Saved
+
+    def known(self) -> contextlib.AbstractContextManager[None]:
+        return compiling.known_by(self.trace)
+
+
+def outline(task: Task) -> Outline:
+    """Of the user's code as it is now."""
+    trace = traces.trace_afresh(mark_task, task, inputs=fields.leaf_paths(task))
+    return Outline(trace, *trace.shapes)
+
+
+def mark_task(task: Task) -> tuple[OneAgent, PyTree, State, Saved]:
+    """Parts come before those that call them, so the first that differs is the one that was edited."""
+    problem, learner, agents = task.experiment.problem, task.experiment.learner, task.experiment.problem.agents
+    theta, k, key = mark("problem.theta0", problem.theta0), unknown("k", jnp.int64), unknown("key", jnp.uint64)
+    agent = mark_agents(problem, theta)
+    if isinstance(problem.target, StablePoint) or task.optimum is not None:
+        mark_law(problem, theta, SAMPLES)
+    solved = [isinstance(problem.target, kind) for kind in (StablePoint, OptimalPoint)]
+    mark("problem.target", (np.array(solved), None if any(solved) else task.target_at(k)))
+    count = agents.size if isinstance(agents, Population) else learner.batch * learner.learner_steps
+    mark("problem.agents.active", np.array([agents.active, count]) if isinstance(agents, Population) else None)
+
+    mark("learner's ratios", np.array([learner.batch, learner.learner_steps, learner.agent_rounds]))
+    mark_fields("learner", learner.traced_fields(k))
+    own = mark("learner.init", trees.as_carried(learner.init(problem, theta, k)))
+    noise = mark("learner.draw", learner.draw(problem, random.as_key(key)))
+    deployed, samples = (
+        mark("learner.deploy", learner.deploy(problem, own, noise, k)),
+        _copies(agent.sample, learner.batch),
+    )
+    mark("learner.step", learner.step(problem, own, samples, noise, k))
+    mark("learner.iterate", learner.iterate(own))
+
+    state = State(own, _copies(agent.state, count), agent.statistic)
+    if task.running:
+        terms = task.terms(state, deployed, samples, k)
+        state = state._replace(totals={name: mark(f"the term of {name}", term) for name, term in terms.items()})
+    saved = task.measure(state, k)
+    mark_fields("metrics", saved.values)
+    return agent, noise, state, saved
+
+
+def _copies(tree: PyTree, count: int) -> PyTree:
+    return jax.tree.map(lambda leaf: jax.lax.broadcast(leaf, (count,)), tree)

@@ -1,0 +1,59 @@
+"""What the compiled loop is told, what it carries, and what it saves."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from ppjax.analysis.snapshot import Running, Snapshot
+from ppjax.core import trees
+from ppjax.core.trees import Array, PyTree
+from ppjax.model.experiment import Experiment
+
+
+class State(NamedTuple):
+    """Checkpoints name its leaves after these fields."""
+
+    learner: PyTree
+    agents: PyTree
+    statistic: PyTree = None  # the population's mean of `Population.statistic`
+    totals: PyTree = None  # of the running metrics
+
+
+class Saved(NamedTuple):
+    values: dict[str, PyTree]
+    finite: Array
+
+
+class Task(NamedTuple):
+    """All but which replicates and steps to run. Its methods take one replicate's state, after step k."""
+
+    experiment: Experiment
+    target: PyTree  # a point, a function of k, or None
+    optimum: PyTree
+    metrics: dict[str, Any]
+    seed: Array
+
+    @property
+    def running(self) -> dict[str, Running]:
+        return {name: metric for name, metric in self.metrics.items() if isinstance(metric, Running)}
+
+    def target_at(self, k: Array) -> PyTree:
+        return self.target(k) if self.experiment.problem.target_moves else self.target
+
+    def terms(self, state: State, deployed: PyTree, samples: PyTree, k: Array) -> dict[str, PyTree]:
+        """What step k adds to each running metric."""
+        now = self._snapshot(state, k)._replace(deployed=deployed, samples=samples)
+        terms = {name: metric.term(now) for name, metric in self.running.items()}
+        return jax.tree.map(lambda term: trees.widened(jnp.asarray(term)), terms)
+
+    def measure(self, state: State, k: Array) -> Saved:
+        now, running = self._snapshot(state, k), self.running
+        values = {
+            name: it(now, state.totals[name]) if name in running else it(now) for name, it in self.metrics.items()
+        }
+        return Saved(trees.without_keys(values), jnp.isfinite(trees.dot(now.theta, now.theta)))
+
+    def _snapshot(self, state: State, k: Array) -> Snapshot:
+        theta = self.experiment.learner.iterate(state.learner)
+        return Snapshot(k, theta, self.target_at(k), self.optimum, state.agents, state.learner, self.experiment)

@@ -1,0 +1,119 @@
+"""A sweep's points, each traced while the user's code is as the factory left it for that point."""
+
+import json
+import os
+from collections.abc import Hashable
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from ppjax.analysis.costs import steps_within
+from ppjax.core.errors import PPJaxError
+from ppjax.core.recent import Recent
+from ppjax.engine.layout import Footprint, footprint
+from ppjax.engine.outline import Outline, outline
+from ppjax.engine.preparation import unsolved_task
+from ppjax.engine.task import Task
+from ppjax.runner.request import Request
+from ppjax.storage import manifest
+from ppjax.storage.manifest import Manifest
+from ppjax.tracing import compiling, traces
+from ppjax.tracing.fingerprints import digest
+
+
+class Point(NamedTuple):
+    task: Task  # not yet solved
+    outline: Outline
+
+    @property
+    def needs(self) -> Footprint:
+        return footprint(self.task.experiment, self.outline)
+
+    def numbers(self) -> dict[str, str]:
+        experiment = self.task.experiment
+        parts = {"problem": experiment.problem, "learner": experiment.learner, "metrics": self.task.metrics}
+        return manifest.describe_numbers(parts)
+
+
+class Points:
+    """Every point is built and traced at once, so that bad input at any of them stops the run before it starts."""
+
+    def __init__(self, request: Request, stored: bool) -> None:
+        self.request, self.grid, self.stored = request, request.grid, stored
+        # A user's factory may set a global or fill an array for one point, and so change the others.
+        self.interfere = len(self.grid.points) > 1 and not self.grid.is_preset
+        self.outlines = Recent[Hashable, Outline](64)
+        self.steps: list[np.ndarray] = []  # the update at each save; in another unit than steps, some may repeat
+        self.descriptions: list[dict[str, str]] = []
+        self.programs: dict[str, dict[str, Any]] = {}
+        for number in range(len(self.grid.points)):
+            point = self._trace(number)
+            self.steps.append(steps_within(point.task.experiment.learner, request.per, request.stops))
+            self.descriptions.append(self._describe(point))
+            if stored:
+                self._note_program(point)
+        self.metrics = sorted(point.task.metrics)
+
+    def __len__(self) -> int:
+        return len(self.grid.points)
+
+    def __getitem__(self, number: int) -> Point:
+        point = self._trace(number)
+        if self.interfere and self._describe(point) != self.descriptions[number]:
+            self.grid.build.cache_clear()
+            point = self._trace(number)
+            if self.stored and self._describe(point) != self.descriptions[number]:
+                raise PPJaxError(
+                    f"{self.grid.name} builds another experiment each time, so a folder could not say which one "
+                    "it holds; seed its random numbers inside it, or make its data outside"
+                )
+        return point
+
+    def manifest(self) -> Manifest:
+        """The request as JSON. Its `points` and `programs` hold all that decides the results, however it was set."""
+        request, grid = self.request, self.grid
+        described = {
+            "format_version": manifest.FORMAT_VERSION,
+            "experiment": grid.name,
+            "preset": grid.name if grid.is_preset else None,
+            "settings": grid.settings,
+            "sweep": dict(grid.axes),
+            "seed": int.from_bytes(request.seed.astype(">u4").tobytes()),
+            "start": request.start,
+            "per": request.per,
+            "steps": request.stops[-1],
+            "saved_steps": request.stops.tolist(),
+            "replicates": request.replicates,
+            "precision": request.precision,
+            "metrics": self.metrics,
+            "points": self.descriptions,
+            "programs": self.programs,
+            "toolchain": manifest.toolchain(),
+        }
+        return json.loads(json.dumps(described, default=_plain))
+
+    def _trace(self, number: int) -> Point:
+        task = unsolved_task(self.grid.build(number), self.request.seed, self.request.metrics)
+        if self.interfere and traces.holds_users_code(task):
+            return Point(task, outline(task))
+        # Nothing that runs between the points can change this code, so those that are alike share a trace.
+        key = jax.tree.structure(task), compiling.signature(task)
+        return Point(task, self.outlines.get(key) or self.outlines.put(key, outline(task)))
+
+    def _describe(self, point: Point) -> dict[str, str]:
+        if not (self.stored or self.interfere):
+            return {}
+        return point.numbers() | {"program": digest(*sorted(point.outline.trace.program.fingerprint.parts.items()))}
+
+    def _note_program(self, point: Point) -> None:
+        if (name := self.descriptions[-1]["program"]) not in self.programs:
+            self.programs[name] = manifest.describe_program(point.outline.trace.program)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if hasattr(value, "tolist") and np.size(value) <= 100:
+        return value.tolist()
+    return f"<{getattr(value, '__name__', type(value).__name__)}>"
