@@ -101,7 +101,9 @@ class Batch:
 
         all_states = len(self.points) * self.replicates * needs.state
         keeps_state = isinstance(self.ledger, Checkpoints) and all_states <= _MOST_KEPT_STATE
-        task, calls, pace = devices.place(prepared.task, self.mesh, devices.SHARED), compiling.result(), Pace()
+        # The CPU would share the user's arrays, which the next point's factory may fill anew while these jobs run.
+        own = jax.tree.map(lambda leaf: leaf.copy() if isinstance(leaf, np.ndarray) else leaf, prepared.task)
+        task, calls, pace = devices.place(own, self.mesh, devices.SHARED), compiling.result(), Pace()
         for share in mine:
             yield from (Job(task, calls, tile, stops, pace, keeps_state) for tile in in_tiles(share, calls.replicates))
 

@@ -89,8 +89,9 @@ def trace_afresh(function: Callable[..., PyTree], *args: PyTree, inputs: Sequenc
             return trace(function, *args, inputs=inputs)
 
     first = again() if nested else first
-    if not _steady.get(first.program.fingerprint.digest):
-        for _ in range(1 if generators == _global_generators() else _TRACES_IF_SUSPECT):
+    suspect = generators != _global_generators()
+    if suspect or not _steady.get(first.program.fingerprint.digest):
+        for _ in range(_TRACES_IF_SUSPECT if suspect else 1):
             _require_same(first.program.fingerprint, again().program.fingerprint)
         _steady.put(first.program.fingerprint.digest, True)
     return first

@@ -54,7 +54,7 @@ def start(arguments, **options):
 
 
 def command_after(statement, *arguments):
-    script = f"import resource, signal; from ppjax.cli.commands import main; {statement}; main()"
+    script = f"import resource, signal; from ppjax.__main__ import main; {statement}; main()"
     return [sys.executable, "-c", script, *map(str, arguments)]
 
 

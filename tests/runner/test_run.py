@@ -94,7 +94,8 @@ def test_bundled_tiles_take_fewer_calls_and_extend_like_any_other(tmp_path, work
 
 @pytest.mark.parametrize("way", ["global", "array"])
 def test_each_point_runs_the_code_as_its_factory_left_it(way):
-    settings, buffer = {}, np.zeros(1)
+    settings, memory = {}, np.zeros(8)
+    buffer = memory[-memory.ctypes.data % 64 // 8 :][:1]  # so aligned, JAX would share it
 
     def loss(theta, z):
         return jnp.sum((theta - z) ** 2 + settings["l2"] * theta**2) / 2

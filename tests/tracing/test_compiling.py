@@ -157,5 +157,5 @@ def test_memory_does_not_grow_as_a_cell_is_run_again(jit):
 )
 @pytest.mark.parametrize("entry", ["run", "stable_point", "gradient"])
 def test_a_function_that_traces_at_random_is_refused(draw, entry):
-    with pytest.raises(pp.PPJaxError, match=r"problem\.loss traces differently each time.*np\.random"):
+    with pytest.raises(pp.PPJaxError, match=r"(problem\.loss|learner\.step) traces differently each time.*np\.random"):
         ENTRY_POINTS[entry](cell(STUDY + "def penalty(x): return x * draw()", draw=draw)["build"])
