@@ -81,6 +81,11 @@ def without_keys(tree: PyTree) -> PyTree:
     return jax.tree.map(lambda x: jax.random.key_data(x) if is_key(x) else x, tree)
 
 
+def with_key_like(words: Array, like: Array) -> Array:
+    """The inverse of `without_keys`, for one leaf."""
+    return jax.random.wrap_key_data(words, impl=jax.random.key_impl(like)) if is_key(like) else words
+
+
 def is_key(value: Any) -> bool:
     return hasattr(value, "dtype") and jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key)
 

@@ -60,7 +60,7 @@ def _through(equation: JaxprEqn, inputs: list[Source], sampling: bool) -> list[S
     name, params, together = equation.primitive.name, equation.params, _union(inputs)
     inner = [] if name in _OWN_DERIVATIVE else list(jaxprs_in_params(params))
     if name == "scan":
-        constants, carried = _scan_sizes(params)
+        constants, carried = scan_sizes(params)
         return _loop(inner[0], inputs, constants, carried, sampling)
     if name == "while":
         skipped, constants = params["cond_nconsts"], params["body_nconsts"]
@@ -85,7 +85,7 @@ def _through(equation: JaxprEqn, inputs: list[Source], sampling: bool) -> list[S
     return [together] * len(equation.outvars)
 
 
-def _scan_sizes(params: Any) -> tuple[int, int]:
+def scan_sizes(params: Any) -> tuple[int, int]:
     if "num_consts" in params:
         return params["num_consts"], params["num_carry"]
     constants, carry, _ = params["ft_in"].unpack()  # jax ≥ 0.11

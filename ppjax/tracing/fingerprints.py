@@ -83,6 +83,8 @@ class Fingerprint:
             return self._run(params["jaxpr"], inputs, effects)
         if name == "custom_vmap_call":
             return self._run(params["call"], inputs, effects)
+        if name == "call_hi_primitive" and type(params["_prim"]).__module__.startswith("jax._src.numpy"):
+            return self._run(programs.high_level_expansion(equation), inputs, effects)
         if name == "name" and params["name"].startswith(_MARK):
             return [self._record(params["name"].removeprefix(_MARK), inputs[0], equation.outvars[0])]
         if name in _CUSTOM_DERIVATIVES:

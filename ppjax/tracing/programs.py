@@ -27,6 +27,19 @@ def make(function: Callable[..., Any], *args: Any) -> tuple[Any, Any]:
     return program, jax.tree.unflatten(results[0], shapes)
 
 
+def expanded(equation: JaxprEqn, function: Callable[..., Any]) -> Any:
+    """`function` as a closed jaxpr that takes the equation's operands."""
+    avals: list[Any] = [atom.aval for atom in equation.invars]
+    return make(function, *(jax.ShapeDtypeStruct(aval.shape, aval.dtype) for aval in avals))[0]
+
+
+def high_level_expansion(equation: JaxprEqn) -> Any:
+    """Newer JAX keeps some functions as objects, until it lowers them."""
+    return (
+        expanded(equation, equation.params["_prim"].expand) if equation.primitive.name == "call_hi_primitive" else None
+    )
+
+
 def equations(jaxpr: Any) -> Iterator[JaxprEqn]:
     """Every equation of `jaxpr`, nested ones included."""
     for equation in jaxpr.eqns:

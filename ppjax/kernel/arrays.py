@@ -1,0 +1,122 @@
+"""Arrays as functions from an index to a value.
+
+Nothing is computed until an entry is asked for. So a chain of operations becomes one loop, an entry that nobody
+reads costs nothing, and a change of shape is only a change of index.
+"""
+
+import contextlib
+import itertools
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+import numpy as np
+
+from ppjax.kernel.ir import Builder, Index, Position, Value, deepest
+from ppjax.kernel.memory import Buffer, Order
+
+UNROLLED = 40  # the most entries that are spelt out, rather than looped over
+
+
+class Array:
+    """`entry(index)` emits the code for one entry, from those of `sources`. A `view` only picks among them."""
+
+    def __init__(
+        self,
+        builder: Builder,
+        shape: Sequence[int],
+        dtype: np.dtype,
+        entry: Callable[[Index], Value],
+        sources: Iterable["Array"] = (),
+        view: bool = False,
+    ) -> None:
+        self.builder, self.shape, self.dtype, self.entry, self.view = builder, tuple(shape), dtype, entry, view
+        self.sources, self.home, self.entries = tuple(sources), builder.scope, dict[Index, Value]()
+        self.varying: bool = any(source.varying for source in self.sources)
+        self.depth: int = 1 + max((source.depth for source in self.sources), default=0)
+        self.buffer: Buffer | None = None
+
+    @classmethod
+    def stored(cls, buffer: Buffer) -> "Array":
+        """What `buffer` holds now."""
+        array = cls(buffer.builder, buffer.shape, buffer.dtype, NotImplemented)
+        array.move_to(buffer)
+        return array
+
+    @classmethod
+    def constant(cls, builder: Builder, values: np.ndarray) -> "Array":
+        alike = values.tobytes() == np.resize(values.ravel()[:1], values.size).tobytes()
+
+        def entry(index: Index) -> Value:
+            if alike or all(isinstance(position, int) for position in index):
+                return builder.constant(values.flat[0] if alike else values[index], values.dtype)  # type: ignore[index]
+            if array not in builder.root.memo:
+                name, data = "@" + builder.name("table")[1:], "\\" + values.tobytes().hex("\\")
+                builder.globals.add(f'{name} = private constant [{values.nbytes} x i8] c"{data}", align 64')
+                builder.root.memo[array] = Buffer(builder, name, values.shape, values.dtype, Order.SHARED), {}
+            buffer, pieces = builder.root.memo[array]
+            return buffer.load(index, pieces)
+
+        array = cls(builder, values.shape, values.dtype, entry, view=True)
+        return array
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def is_small(self) -> bool:
+        return self.size <= UNROLLED
+
+    def __getitem__(self, index: Index) -> Value:
+        if index not in self.entries:
+            with self.builder.at(deepest(self.home, index)):
+                self.entries[index] = self.entry(index)
+        return self.entries[index]
+
+    def move_to(self, buffer: Buffer) -> None:
+        """From now on, read it from `buffer`, which has been filled with it."""
+        pieces: dict[object, list[Value]] = {}
+        self.buffer, self.sources, self.view, self.depth = buffer, (), True, 0
+        self.entry, self.varying = lambda index: buffer.load(index, pieces), buffer.order is not Order.SHARED
+
+
+def ancestry(arrays: Iterable[Array], short_of: Array | None = None) -> dict[Array, None]:
+    """These, and all that they are computed from, in a fixed order."""
+    found, waiting = dict[Array, None](), list(arrays)
+    while waiting:
+        if (array := waiting.pop()) not in found and array is not short_of:
+            found[array] = None
+            waiting += array.sources
+    return found
+
+
+def looped_axes(shape: Sequence[int]) -> int:
+    return next(axes for axes in range(len(shape) + 1) if math.prod(shape[axes:]) <= UNROLLED)
+
+
+@contextlib.contextmanager
+def every_index(builder: Builder, shape: Sequence[int]) -> Iterator[list[Index]]:
+    """Open loops over the first axes, and give the indices that the last ones spell out."""
+    axes = looped_axes(shape)
+    with contextlib.ExitStack() as loops:
+        outer: list[Position] = [loops.enter_context(builder.loop(size)) if size > 1 else 0 for size in shape[:axes]]
+        yield [(*outer, *inner) for inner in itertools.product(*map(range, shape[axes:]))]
+
+
+def fill(buffer: Buffer, array: Array) -> None:
+    if array.size:
+        with every_index(buffer.builder, array.shape) as indices:
+            buffer.store([(index, array[index]) for index in indices])
+
+
+def fill_in_place(buffer: Buffer, array: Array) -> bool:
+    """`fill`, for an array that may read `buffer`. Does nothing, and says so, if it would read what it has written."""
+    builder, buffer.loads = buffer.builder, []
+    with builder.inner() as trial, every_index(builder, array.shape) as indices:
+        buffer.store([(index, array[index]) for index in indices])
+    loads, buffer.loads = buffer.loads, None
+    loops = [(axis, at) for axis, at in enumerate(indices[0]) if isinstance(at, Value)]
+    if any(index[axis] is not at for index, depth in loads for axis, at in loops if at.scope.depth <= depth):
+        return False
+    builder.do(*trial.lines)
+    return True

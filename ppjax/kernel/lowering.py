@@ -1,0 +1,53 @@
+"""A function of one replicate, as an LLVM module that runs many."""
+
+import math
+from typing import Any, NamedTuple
+
+import ppjax.kernel.rules  # noqa: F401
+from ppjax.kernel.arrays import Array
+from ppjax.kernel.frame import Frame
+from ppjax.kernel.ir import INDEX, Builder, Value
+from ppjax.kernel.memory import Buffer, Order
+from ppjax.kernel.steps import Variable, Variation, flatten
+
+_ATTRIBUTES = 'noinline "prefer-vector-width"="512"'
+
+
+class Module(NamedTuple):
+    """It defines `tiles(count, scratch, *arrays)`, which runs `count` tiles of `lanes` replicates."""
+
+    text: str
+    arrays: int
+    scratch_bytes: int
+
+
+def lower(program: Any, shared: int, updated: int, lanes: int) -> Module:
+    """The first `shared` inputs are the same for every replicate, and the others have replicates on a first axis.
+
+    The results take the place of the last `updated` inputs.
+    """
+    body, builder, variation = flatten(program), Builder(lanes), Variation()
+    variation.of(body, tuple(number >= shared and lanes > 1 for number in range(len(body.inputs))))
+    pointers = [f"%array{number}" for number in range(len(body.inputs))]
+    common = [
+        Buffer(builder, at, it.shape, it.dtype, Order.SHARED)
+        for at, it in zip(pointers, body.inputs[:shared], strict=False)
+    ]
+    inputs = [Array.stored(buffer) for buffer in common]
+    with builder.loop(Value("%count", INDEX, False, builder.root)) as tile:
+        own = [_tile_of(builder, at, it, tile) for at, it in zip(pointers[shared:], body.inputs[shared:], strict=True)]
+        results = own[len(own) - updated :]
+        frame = Frame(builder, variation, results)
+        frame.assign(results, frame.run(body, inputs + [Array.stored(buffer) for buffer in own]))
+    parameters = "".join(f", ptr noalias {pointer}" for pointer in pointers)
+    head = f"define void @tiles(i64 %count, ptr noalias %scratch{parameters}) {_ATTRIBUTES} {{"
+    text = "\n".join([*sorted(builder.globals), head, *builder.entry, *builder.root.lines, "ret void", "}"])
+    return Module(text, len(pointers), builder.scratch_bytes)
+
+
+def _tile_of(builder: Builder, pointer: str, variable: Variable, tile: Value) -> Buffer:
+    size = builder.lanes * math.prod(variable.shape) * variable.dtype.itemsize
+    start = builder.assign(f"getelementptr inbounds [{size} x i8], ptr {pointer}, i64 {tile.text}")
+    return Buffer(
+        builder, start, variable.shape, variable.dtype, Order.LANES_FIRST if builder.lanes > 1 else Order.SHARED
+    )

@@ -1,0 +1,46 @@
+"""`vmap`, by compiling the function into one native loop over replicates."""
+
+from collections.abc import Callable
+
+import jax
+import numpy as np
+
+from ppjax.core import trees
+from ppjax.core.trees import Array, PyTree
+from ppjax.kernel import cpu
+from ppjax.kernel.lowering import lower
+from ppjax.tracing import programs
+
+_MOST_EMBEDDED = 1024  # entries of a constant that is written into the code, where it may be folded away
+
+
+def update_each(function: Callable[[PyTree, PyTree], PyTree], lanes: int, fixed: PyTree, state: PyTree) -> PyTree:
+    """`jax.vmap(function)(fixed, state)`, for a result like `state`, whose memory it takes. Raises `Unsupported`.
+
+    The number of replicates is a multiple of `lanes`, which is 1 or a power of two from 4. What `function`
+    captures is shared between them.
+    """
+    one = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape[1:], leaf.dtype), (fixed, state))
+    traced, shapes = programs.make(function, *one)
+    if trees.types(jax.tree.leaves(shapes)) != trees.types(jax.tree.leaves(one[1])):
+        raise TypeError(f"the function must return {trees.types(one[1])}, but returns {trees.types(shapes)}")
+    passed = [
+        number
+        for number, value in enumerate(traced.consts)
+        if trees.is_traced(value) or np.size(value) > _MOST_EMBEDDED
+    ]
+
+    def with_passed(shared: list[Array], own: list[Array]) -> list[Array]:
+        given = dict(zip(passed, shared, strict=True))
+        return jax.core.eval_jaxpr(
+            traced.jaxpr, [given.get(number, it) for number, it in enumerate(traced.consts)], *own
+        )
+
+    shared, own, old = (
+        [traced.consts[number] for number in passed],
+        jax.tree.leaves((fixed, state)),
+        jax.tree.leaves(state),
+    )
+    module = lower(programs.make(with_passed, shared, jax.tree.leaves(one))[0], len(shared), len(old), lanes)
+    new = cpu.call(module, lanes, trees.without_keys(shared), trees.without_keys(own), len(old))
+    return jax.tree.unflatten(jax.tree.structure(state), map(trees.with_key_like, new, old))

@@ -1,0 +1,173 @@
+"""Where arrays are kept, and how lanes read and write different rows of them."""
+
+import dataclasses
+import enum
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from ppjax.kernel.ir import BOOL, Builder, Index, Position, Value, scalar_type
+
+_MOST_ON_STACK = 4096  # bytes of one array. LLVM keeps it in registers if every index is known
+_PIECE = 4  # entries of a row that a lane loads at once
+
+
+class Order(enum.Enum):
+    SHARED = "one copy for all lanes"
+    LANES_LAST = "[…, lane]: an entry of every lane is one vector"
+    LANES_FIRST = "[lane, …]: a lane's row is in one cache line"
+
+
+@dataclasses.dataclass(eq=False)
+class Buffer:
+    """Every index must be in range."""
+
+    builder: Builder
+    pointer: str
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    order: Order
+
+    def __post_init__(self) -> None:
+        self.kept = np.dtype(np.uint8) if self.dtype == BOOL else self.dtype
+        self.loads: list[tuple[Index, int]] | None = None  # if a list: each index read, and in how deep a scope
+
+    @classmethod
+    def allocate(cls, builder: Builder, shape: tuple[int, ...], dtype: np.dtype, order: Order) -> "Buffer":
+        size = math.prod(shape) * dtype.itemsize * (1 if order is Order.SHARED else builder.lanes)
+        if size <= _MOST_ON_STACK:
+            return cls(builder, builder.stack(f"[{max(size, 1)} x i8]"), shape, dtype, order)
+        name, offset = builder.name("s"), builder.scratch_bytes
+        builder.entry.append(f"{name} = getelementptr inbounds i8, ptr %scratch, i64 {offset}")
+        builder.scratch_bytes += -(-size // 64) * 64
+        return cls(builder, name, shape, dtype, order)
+
+    def load(self, index: Index, pieces: dict[object, list[Value]]) -> Value:
+        """`pieces` remembers the parts of rows that have been read since the last write."""
+        builder, (start, column, length) = self.builder, self._locate(index)
+        if self.loads is not None:
+            self.loads.append((index, builder.scope.depth))
+        if self._is_one_access(start):
+            varying = self.order is Order.LANES_LAST
+            text = f"load {builder.type(self.kept, varying)}, {self._pointers(start, column)[0]}"
+            value = builder.value(f"{text}, align {self.kept.itemsize}", self.kept, varying)
+        elif length > 1 and self.order is not Order.LANES_LAST:
+            first = max(min(column - column % _PIECE, length - _PIECE), 0)
+            if (start, first) not in pieces:
+                pieces[start, first] = _load_rows(builder, self._pointers(start, first), self.kept, min(length, _PIECE))
+            value = pieces[start, first][column - first]
+        else:
+            loads = (f"load {scalar_type(self.kept)}, {pointer}" for pointer in self._pointers(start, column))
+            value = builder.from_lanes([builder.value(text, self.kept) for text in loads])
+        return builder.compare("ne", value, 0) if self.dtype == BOOL else value
+
+    def store(self, entries: Iterable[tuple[Index, Value]]) -> None:
+        builder, rows = self.builder, defaultdict[Position, dict[int, Value]](dict)
+        for index, value in entries:
+            start, column, _ = self._locate(index)
+            rows[start][column] = builder.cast("zext", value, self.kept)
+        for start, row in rows.items():
+            in_pieces = self.order is Order.LANES_FIRST and len(row) > 1 and max(row) - min(row) + 1 == len(row)
+            for first in range(min(row), max(row) + 1, _PIECE) if in_pieces else ():
+                first = max(min(first, max(row) + 1 - _PIECE), min(row))
+                values = [row[column] for column in range(first, first + min(len(row), _PIECE))]
+                _store_rows(builder, self._pointers(start, first), values)
+            for column, value in () if in_pieces else row.items():
+                for lane, pointer in enumerate(self._pointers(start, column)):
+                    whole = self._is_one_access(start)
+                    text = builder.operand(
+                        value if whole else builder.lane(value, lane), whole and self.order is Order.LANES_LAST
+                    )
+                    builder.do(f"store {text}, {pointer}, align {self.kept.itemsize}")
+
+    def _locate(self, index: Index) -> tuple[Position, int, int]:
+        """Where a row starts, the column, and the row's length. The row spans the last axes whose index is known."""
+        builder, column, length = self.builder, 0, 1
+        split = max((axis + 1 for axis, position in enumerate(index) if isinstance(position, Value)), default=0)
+        start: Position = 0
+        for position, size in zip(index[:split], self.shape, strict=False):
+            start = builder.add(builder.times(start, size), position)
+        for known, size in zip(index[split:], self.shape[split:], strict=True):
+            assert isinstance(known, int)
+            column, length = column * size + known, length * size
+        return builder.times(start, length), column, length
+
+    def _is_one_access(self, start: Position) -> bool:
+        return self.order is not Order.LANES_FIRST and not (isinstance(start, Value) and start.varying)
+
+    def _pointers(self, start: Position, column: int) -> list[str]:
+        """One, or one for each lane."""
+        builder, kind = self.builder, scalar_type(self.kept)
+        step, apart = {Order.SHARED: (1, 0), Order.LANES_LAST: (builder.lanes, 1)}.get(
+            self.order, (1, math.prod(self.shape))
+        )
+        offsets = _each_lane(builder, builder.position(builder.times(start, step)))
+
+        def pointer(lane: int) -> str:
+            row = builder.assign(f"getelementptr inbounds {kind}, ptr {self.pointer}, i64 {offsets[lane]}")
+            return "ptr " + builder.assign(
+                f"getelementptr inbounds {kind}, ptr {row}, i64 {column * step + lane * apart}"
+            )
+
+        return [pointer(lane) for lane in range(1 if self._is_one_access(start) else builder.lanes)]
+
+
+def _each_lane(builder: Builder, offsets: Value) -> list[str]:
+    """Through memory, which is quicker than taking a vector apart."""
+    if not offsets.varying:
+        return [offsets.text] * builder.lanes
+    with builder.at(offsets.scope) as scope:
+        if (key := ("lanes", offsets)) not in scope.memo:
+            slot = builder.stack(builder.type(offsets.dtype, True))
+            builder.do(f"store volatile {builder.operand(offsets, True)}, ptr {slot}")
+            pointers = [builder.assign(f"getelementptr i64, ptr {slot}, i64 {lane}") for lane in range(builder.lanes)]
+            scope.memo[key] = [builder.assign(f"load volatile i64, ptr {pointer}") for pointer in pointers]
+        return scope.memo[key]
+
+
+def _load_rows(builder: Builder, pointers: list[str], dtype: np.dtype, count: int) -> list[Value]:
+    """A short vector for each lane, transposed by shuffles. Gather instructions are slower."""
+    kind, width = scalar_type(dtype), _PIECE
+    piece, mask, suffix = _piece(dtype, count)
+    align = f"i32 {dtype.itemsize}"
+    parts = [
+        builder.call(piece, f"llvm.masked.load.{suffix}", it, align, mask, f"{piece} zeroinitializer")
+        for it in pointers
+    ]
+    while width < builder.lanes:
+        pairs = zip(parts[::2], parts[1::2], strict=True)
+        parts, width = [_shuffle(builder, kind, width, a, b, range(2 * width)) for a, b in pairs], 2 * width
+    for _ in range(2):
+        halves = [(range(odd, 2 * width, 2), at) for odd in (0, 1) for at in (0, 2)]
+        parts = [_shuffle(builder, kind, width, parts[at], parts[at + 1], order) for order, at in halves]
+    return [Value(part, dtype, True, builder.scope) for part in parts]
+
+
+def _store_rows(builder: Builder, pointers: list[str], values: list[Value]) -> None:
+    dtype, width = values[0].dtype, builder.lanes
+    kind, (piece, mask, suffix) = scalar_type(dtype), _piece(dtype, len(values))
+    parts = [builder.operand(value, True).partition("> ")[2] for value in values] + ["poison"] * (_PIECE - len(values))
+    woven = [at + second * width for at in range(width) for second in (0, 1)]
+    for _ in range(2):
+        halves = [(at, order) for at in (0, 1) for order in (woven[:width], woven[width:])]
+        parts = [_shuffle(builder, kind, width, parts[at], parts[at + 2], order) for at, order in halves]
+    for lane, pointer in enumerate(pointers):
+        part, first = divmod(lane * _PIECE, width)
+        row = _shuffle(builder, kind, width, parts[part], "poison", range(first, first + _PIECE))
+        builder.call("void", f"llvm.masked.store.{suffix}", f"{piece} {row}", pointer, f"i32 {dtype.itemsize}", mask)
+
+
+def _piece(dtype: np.dtype, count: int) -> tuple[str, str, str]:
+    """A piece's type, the mask of its first `count` entries, and the name of that type in an intrinsic."""
+    mask = ", ".join(f"i1 {int(at < count)}" for at in range(_PIECE))
+    name = f"v{_PIECE}{'f' if dtype.kind == 'f' else 'i'}{8 * dtype.itemsize}.p0"
+    return f"<{_PIECE} x {scalar_type(dtype)}>", f"<{_PIECE} x i1> <{mask}>", name
+
+
+def _shuffle(builder: Builder, kind: str, width: int, a: str, b: str, order: Sequence[int]) -> str:
+    picks = ", ".join(f"i32 {at}" for at in order)
+    return builder.assign(
+        f"shufflevector <{width} x {kind}> {a}, <{width} x {kind}> {b}, <{len(order)} x i32> <{picks}>"
+    )
