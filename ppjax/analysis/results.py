@@ -42,6 +42,7 @@ class Result:
     axes: tuple[tuple[str, tuple[Any, ...]], ...] = _static(())
     notes: tuple[str, ...] = _static(())  # what the run warned of
     unit: str = _static("steps")  # what `steps` counts
+    engine: str = _static("")  # "kernel" or "scan"; both, if parts of the run differed
 
     @property
     def steps(self) -> np.ndarray:

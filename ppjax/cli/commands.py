@@ -63,6 +63,7 @@ def run(
         str | None, Option(metavar="UNIT", help="What --steps counts; samples when sweeping learner.")
     ] = None,
     against: Against = None,
+    engine: Annotated[str, Option(metavar="NAME", help="kernel, scan, or auto for the faster.")] = "auto",
     distributed: Annotated[bool, Option("--distributed", help="Join the other tasks of a SLURM or MPI job.")] = False,
     quiet: Annotated[bool, Option("--quiet", help="Show no progress bar.")] = False,
 ) -> None:
@@ -94,6 +95,7 @@ def run(
                 settings=asked.settings,
                 sweep=asked.sweep,
                 progress=not quiet,
+                engine=engine,
                 on_result=lambda result: say(report.summary(result), flush=True),
                 out=folder,
                 **asked.options,

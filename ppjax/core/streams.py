@@ -47,21 +47,15 @@ def replicate_states(seed: Array, replicates: Array) -> Array:
 
 
 class Streams(NamedTuple):
-    """The streams of a tile's replicates, at some steps."""
+    """One replicate's streams at one step."""
 
-    replicates: Array
-    steps: Array
+    root: Array
+    step: Array
 
-    def states(self, purpose: Purpose, *slots: int) -> Array:
-        """Stream states, with axes [*steps, *slots, replicate]."""
-        # Hashing all but the replicate first lets the lanes share that work.
-        step = random.child(np.uint64(purpose), self.steps).reshape(*self.steps.shape, *[1] * len(slots))
-        slot = jnp.arange(math.prod(slots), dtype=jnp.uint64).reshape(slots)
-        return random.child(step, slot)[..., None] ^ self.replicates
+    def at(self, purpose: Purpose, slots: Any) -> Array:
+        """A stream's state for each numbered slot."""
+        # Hashing all but the replicate first lets replicates share that work.
+        return random.child(random.child(np.uint64(purpose), self.step), slots) ^ self.root
 
-
-def draw_each(draw: Any, states: Array) -> Any:
-    """`draw(key)` for every stream in `states`, whose axes come first in the result."""
-    for _ in states.shape:
-        draw = jax.vmap(draw)
-    return draw(random.as_key(states))
+    def keys(self, purpose: Purpose, *shape: int) -> Array:
+        return random.as_key(self.at(purpose, jnp.arange(math.prod(shape)).reshape(shape)))

@@ -1,4 +1,4 @@
-"""How many replicates share a tile, and how many steps share a block of noise."""
+"""Which engine runs a task, how many replicates share a tile, and how many steps share a block of noise."""
 
 import dataclasses
 import math
@@ -8,34 +8,31 @@ from typing import TypeVar
 import jax
 
 from ppjax.core import subsets, trees
+from ppjax.core.errors import PPJaxError, unknown
+from ppjax.core.recent import Recent
 from ppjax.engine.outline import Outline
+from ppjax.kernel.arrays import UNROLLED
+from ppjax.kernel.ir import Unsupported
 from ppjax.model.agents.protocol import Population
 from ppjax.model.experiment import Experiment
 
 T = TypeVar("T")
+
+ENGINES = "auto", "kernel", "scan"
 
 
 @dataclasses.dataclass(frozen=True)
 class Layout:
     """A way to run an experiment. No choice here changes the draws."""
 
-    lanes: int  # replicates side by side in a tile
+    replicates: int  # in a tile, which is what one compiled call runs
     block: int  # steps whose noise is drawn together
-    native: bool  # whether to compile a block's steps into one CPU function
-    sparse: bool = False  # whether a round picks out the active agents, or sweeps over all
-    step_axis: int = 0  # of a block of noise, which is drawn in vectors along its last axis
-    reversible: bool = False  # whether it is to be differentiated
+    lanes: int = 0  # replicates in each of the kernel's vectors; 0 for the scan engine
     unrolled: bool = False  # whether to spell out a block's steps, so that a GPU needs no word from the host
-    passes: int = 1  # tiles that the runner starts together, and runs one after another
 
     @property
-    def replicates(self) -> int:
-        return self.lanes * self.passes
-
-    @property
-    def alone(self) -> bool:
-        """One replicate in native code, which has only its rows to vectorise along."""
-        return self.native and self.lanes == 1
+    def engine(self) -> str:
+        return "kernel" if self.lanes else "scan"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,7 +42,8 @@ class Footprint:
     state: int  # kept between steps
     touched: int  # read or written in one step
     noise: int  # drawn for one step
-    row: int  # of one agent, where a few are picked out of many; 0 where a round sweeps over all
+    row: int  # of one agent, or of its sample
+    model: int  # of θ
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,24 +51,22 @@ class _Budget:
     state: int
     touched: int
     noise: int
-    lanes: int
+    replicates: int
     block: int
 
 
-# A CPU tile should stay in cache. A GPU tile should be as wide as an 8 GB card allows, since a
-# step costs the same few kernel launches at any width.
-_CPU = _Budget(state=1 << 20, touched=24 << 10, noise=128 << 10, lanes=1024, block=256)
-_SPARSE = dataclasses.replace(_CPU, state=2 << 20)  # a step touches little of it
-_ROOMY = _Budget(state=16 << 20, touched=96 << 10, noise=128 << 10, lanes=1024, block=256)
-_GPU = _Budget(state=2 << 30, touched=128 << 20, noise=256 << 20, lanes=1 << 20, block=64)
-
-_WIDEST_VECTORISED_ROW = 7 * 8  # bytes; the CPU compiler shuffles no longer rows into vectors
-_FEWEST_LANES = 3  # that hide enough latency to beat one
-_NARROW = 16  # lanes; the CPU compiler spells out loops over so few, so draws are vectorised over steps instead
-_BUNDLE = 8 << 20  # bytes of state in the tiles that start together
-_BUNDLES_EACH = 5  # at least, so that a slow worker holds up little
+# A CPU tile should stay in cache, and yet hide the cost of starting each of XLA's operations. A GPU tile should be
+# as wide as an 8 GB card allows, since a step costs the same few launches at any width.
+_CPU = _Budget(state=16 << 20, touched=96 << 10, noise=128 << 10, replicates=1024, block=64)
+_GPU = _Budget(state=2 << 30, touched=128 << 20, noise=256 << 20, replicates=1 << 20, block=64)
 _GPU_BLOCK = 16 << 10  # bytes that one replicate touches in a block
-_BRIEF = 4 << 20  # bytes touched in a replicate's whole run; under this, starting a tile is most of its cost
+
+_LARGEST_MODEL = 8 * 512  # bytes; past this a step is mostly matrix products, which XLA's libraries do better
+_TILE_STATE, _TILE_REPLICATES = 1 << 20, 4096  # a kernel's tile passes through the cache at every save
+_BLOCK_NOISE = 32 << 10  # bytes, to stay in the first cache
+_LONG_RUN = 10**7  # replicate-steps
+
+_obstacles = Recent[tuple[str, Layout], str](256)  # finding one takes a whole trace
 
 
 def footprint(experiment: Experiment, outline: Outline) -> Footprint:
@@ -78,77 +74,83 @@ def footprint(experiment: Experiment, outline: Outline) -> Footprint:
     state, noise, sample, own_state, own_noise = map(
         trees.nbytes, (*outline.agent[:3], outline.state.learner, outline.learner_noise)
     )
-    row = max(state, sample)
+    row, size, moving, indices = max(state, sample), *[learner.batch * learner.learner_steps] * 2, 0
     if isinstance(agents, Population):
-        size, active = agents.size, agents.active or agents.size
-        # Sweeping is several times faster for each agent, unless its row is long, but it needs a mask made.
-        sweeps = active == size or (active > 40 and 4 * active >= size and row <= 256)
-        moving = size if sweeps else active
-        subset = subsets.scratch_bytes(size, active, in_turn=jax.default_backend() == "cpu") + sweeps * size
-        indices = 8 * learner.batch + (active < size) * learner.agent_rounds * subset
-    else:
-        size = moving = learner.batch * learner.learner_steps
-        indices = 0
+        size, moving = agents.size, agents.active or agents.size
+        indices = 8 * learner.batch + (moving < size) * learner.agent_rounds * subsets.scratch_bytes(size, moving)
     return Footprint(
         state=size * state + own_state,
         touched=(moving + learner.batch) * row + own_state,
         noise=moving * learner.agent_rounds * noise + indices + own_noise,
-        row=max(row, 1) * (moving < size),
+        row=row,
+        model=trees.nbytes(experiment.problem.theta0),
     )
 
 
-def choose_layout(
-    needs: Footprint, replicates: int, workers: int = 1, steps: float = math.inf, platform: str | None = None
-) -> Layout:
-    """The layout for `replicates` shared evenly between `workers`, who start each tile from the host."""
-    if (platform or jax.default_backend()) != "cpu":
-        # The host is asked once a block, but each save runs a whole one, so only light steps get long blocks.
-        block = min(max(_GPU_BLOCK // max(needs.touched, 1), 32), 256)
-        layout = _fit(dataclasses.replace(_GPU, block=block), needs, replicates, workers, native=False)
-        return dataclasses.replace(layout, unrolled=True)
-    if steps * needs.touched < _BRIEF:
-        return _fit(dataclasses.replace(_CPU, state=_ROOMY.state), needs, replicates, workers, native=True)
-    if not needs.row:
-        return _fit(_CPU, needs, replicates, workers, native=True)
-    layout = _fit(_SPARSE, needs, replicates, workers, native=True)
-    if needs.row > _WIDEST_VECTORISED_ROW or layout.lanes < _FEWEST_LANES:
-        return _fit(_SPARSE, needs, 1, 1, native=True)  # lanes that fill no vectors only crowd the cache
-    return layout
+def require_engine(engine: str) -> str:
+    if engine not in ENGINES:
+        raise unknown("engine", engine, ENGINES)
+    if engine == "kernel" and jax.default_backend() != "cpu":
+        raise PPJaxError("the kernel engine runs only on a CPU; use engine=auto, or set JAX_PLATFORMS=cpu")
+    return engine
 
 
-def in_passes(layout: Layout, needs: Footprint, replicates: int, workers: int) -> Layout:
-    """Bundle small tiles, since the host takes as long to start one as a core does to take thousands of steps."""
-    each = math.ceil(replicates / (workers * layout.lanes))
-    most = min(each // _BUNDLES_EACH, _BUNDLE // max(layout.lanes * needs.state, 1), _CPU.lanes // layout.lanes)
-    nearly_even = (passes for passes in range(most, 1, -1) if -each % passes <= each / 50)
-    return dataclasses.replace(layout, passes=next(nearly_even, 1))
+def with_best_layout(
+    attempt: Callable[[Layout], T], engine: str, outline: Outline, needs: Footprint, replicates: int, workers: int = 1
+) -> tuple[T, str | None]:
+    """`attempt(layout)`, and what prevented the kernel, if that was tried in vain."""
+    obstacle = None
+    if engine == "kernel" or (engine == "auto" and jax.default_backend() == "cpu" and needs.model <= _LARGEST_MODEL):
+        layout = kernel_layout(needs, replicates, workers)
+        key = outline.trace.program.fingerprint.digest, layout
+        try:
+            if not (obstacle := _obstacles.get(key)):
+                return attempt(layout), None
+        except Unsupported as error:
+            obstacle = _obstacles.put(key, f"the kernel engine cannot take {error}")
+        if engine == "kernel":
+            raise PPJaxError(f"{obstacle}; use engine=auto or scan")
+    return attempt(scan_layout(needs, replicates, workers)), obstacle
 
 
-def choose_reversible_layout(needs: Footprint, replicates: int) -> Layout:
-    """Derivatives run as ordinary kernels, whose start-up cost only a wide tile can hide."""
-    layout = _fit(_ROOMY if jax.default_backend() == "cpu" else _GPU, needs, replicates, 1, native=False)
-    return dataclasses.replace(layout, block=min(layout.block, 64), reversible=True)
+def slow_run_notes(obstacle: str | None, replicate_steps: int) -> list[str]:
+    return [f"{obstacle}, so the slower scan engine runs; engine=scan hides this note"] * bool(
+        obstacle and replicate_steps >= _LONG_RUN
+    )
 
 
-def natively_if_possible(run: Callable[[Layout], T], layout: Layout) -> T:
-    """Native code is an experimental request, which another XLA may refuse where this one does not."""
-    try:
-        return run(layout)
-    except jax.errors.JaxRuntimeError:
-        if not layout.native:
-            raise
-        return run(dataclasses.replace(layout, native=False))
+def kernel_layout(needs: Footprint, replicates: int, workers: int = 1) -> Layout:
+    """For `replicates` shared evenly between `workers`."""
+    # A short step waits on its own results, unless several vectors hide that. Long rows fill vectors by themselves.
+    widest = 32 if needs.touched <= 64 else 8
+    lanes = min(widest, 2 * power_of_two_below(math.ceil(replicates / workers) - 1), 8 if replicates < 64 else widest)
+    lanes = 1 if lanes < 4 or needs.row > 8 * (UNROLLED + 1) else lanes
+    most = max(min(_TILE_STATE // max(needs.state, 1), _TILE_REPLICATES) // lanes, 1)
+    block = power_of_two_below(min(64, _BLOCK_NOISE // max(lanes * needs.noise, 1)))
+    return Layout(lanes * _even_share(math.ceil(replicates / lanes), most, workers), block, lanes)
 
 
-def _fit(budget: _Budget, needs: Footprint, replicates: int, workers: int, native: bool) -> Layout:
-    widest = min(budget.lanes, budget.state // max(needs.state, 1), budget.touched // max(needs.touched, 1))
-    tiles = workers * math.ceil(replicates / (workers * power_of_two_below(widest)))
-    lanes = math.ceil(replicates / tiles)
-    if lanes > _NARROW:
-        lanes = 8 * math.ceil(lanes / 8)  # whole vector registers
-    block = power_of_two_below(min(budget.block, budget.noise // max(lanes * needs.noise, 1)))
-    steps_last = lanes <= _NARROW <= block and needs.noise <= 128
-    return Layout(lanes, block, native, sparse=needs.row > 0, step_axis=-steps_last)
+def scan_layout(needs: Footprint, replicates: int, workers: int = 1, platform: str | None = None) -> Layout:
+    if (platform or jax.default_backend()) == "cpu":
+        return _fit(_CPU, needs, replicates, workers)
+    # The host is asked once a block, but each save runs a whole one, so only light steps get long blocks.
+    block = min(max(_GPU_BLOCK // max(needs.touched, 1), 32), 256)
+    return dataclasses.replace(_fit(dataclasses.replace(_GPU, block=block), needs, replicates, workers), unrolled=True)
+
+
+def reversible_layout(needs: Footprint, replicates: int) -> Layout:
+    return _fit(_CPU if jax.default_backend() == "cpu" else _GPU, needs, replicates, 1)
+
+
+def _fit(budget: _Budget, needs: Footprint, replicates: int, workers: int) -> Layout:
+    widest = min(budget.replicates, budget.state // max(needs.state, 1), budget.touched // max(needs.touched, 1))
+    width = _even_share(replicates, power_of_two_below(widest), workers)
+    width = 8 * math.ceil(width / 8) if width > 16 else width  # whole vector registers
+    return Layout(width, power_of_two_below(min(budget.block, budget.noise // max(width * needs.noise, 1))))
+
+
+def _even_share(count: int, most: int, workers: int) -> int:
+    return math.ceil(count / (workers * math.ceil(count / (workers * most))))
 
 
 def power_of_two_below(number: int) -> int:

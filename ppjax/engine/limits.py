@@ -15,8 +15,8 @@ _COPIES = 3  # of the saved values, while their statistics are taken
 
 def check_fits(outline: Outline, needs: Footprint, layout: Layout, saves: int, workers: int = 1) -> None:
     """`saves` counts saved steps over all replicates and sweep points."""
-    memory = psutil.virtual_memory().total
-    tile = layout.lanes * (2 * layout.passes * needs.state + 4 * needs.touched + 2 * layout.block * needs.noise)
+    memory, at_once = psutil.virtual_memory().total, layout.lanes or layout.replicates
+    tile = 2 * layout.replicates * needs.state + at_once * (4 * needs.touched + 2 * layout.block * needs.noise)
     card = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", memory)  # a CPU reports none
     if workers * tile > min(memory, card):
         raise PPJaxError(

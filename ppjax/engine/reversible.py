@@ -10,9 +10,9 @@ from jax import lax
 from ppjax.core import rows
 from ppjax.core.trees import Array
 from ppjax.engine.layout import Footprint
-from ppjax.engine.loop import blank_saves
+from ppjax.engine.replicate import Noise
 from ppjax.engine.task import Saved, State
-from ppjax.engine.tile import Noise, Tile
+from ppjax.engine.tile import Tile
 
 Carry = tuple[State, Saved]
 
@@ -20,7 +20,7 @@ _RESIDUALS_PER_BYTE = 4  # what reverse mode keeps of a step, for each byte that
 
 
 def advance_reversibly(tile: Tile, state: State, start: int, stops: np.ndarray, needs: Footprint) -> Saved:
-    """What `loop.advance` saves. Each stop ends a block, whose steps past it are void."""
+    """What `Tile.advance` saves. Each stop ends a block, whose steps past it are void."""
     size = tile.layout.block
     starts = np.concatenate([[start], stops[:-1]])
     blocks = np.maximum(-(-(stops - starts) // size), 1)
@@ -40,8 +40,7 @@ def advance_reversibly(tile: Tile, state: State, start: int, stops: np.ndarray, 
             noise, k = noise_and_k
             return tile.step(state, noise, k, live=k <= stop), None
 
-        noise = jax.tree.map(lambda leaf: jnp.moveaxis(leaf, tile.layout.step_axis, 0), tile.draw(done))
-        state, _ = lax.scan(step, state, (noise, done + 1 + jnp.arange(size)))
+        state, _ = lax.scan(step, state, (tile.draw_block(done), done + 1 + jnp.arange(size)))
         saved = lax.cond(at_stop, lambda: rows.with_row(saved, slot, tile.save(state, stop)), lambda: saved)
         return (state, saved), None
 
@@ -56,6 +55,6 @@ def advance_reversibly(tile: Tile, state: State, start: int, stops: np.ndarray, 
         return lax.scan(one_block, carry, jax.vmap(locate)(span * length + jnp.arange(length)))
 
     # Whatever is the same for every tile, JAX would compute beforehand and keep for every step.
-    numbers = jnp.arange(spans) + 0 * tile.replicates[0].astype(int)
-    (_, saved), _ = lax.scan(one_span, (state, blank_saves(tile, state, len(stops))), numbers)
+    numbers = jnp.arange(spans) + 0 * tile.roots[0].astype(int)
+    (_, saved), _ = lax.scan(one_span, (state, tile.blank_saves(state, len(stops))), numbers)
     return saved

@@ -1,5 +1,6 @@
 """The pure entry point."""
 
+import dataclasses
 import functools
 import math
 import warnings
@@ -17,24 +18,25 @@ from ppjax.analysis.results import Result
 from ppjax.core.errors import PPJaxError, PPJaxWarning
 from ppjax.core.names import Named, by_name, from_names
 from ppjax.core.precision import entry_point, to_numpy, under_transformation
-from ppjax.core.trees import Array
+from ppjax.core.trees import Array, PyTree
 from ppjax.core.validation import require_count
-from ppjax.engine.derivatives import evaluate_with_derivatives
+from ppjax.engine.derivatives import simulate_with_derivatives
 from ppjax.engine.layout import (
     Footprint,
     Layout,
-    choose_layout,
-    choose_reversible_layout,
     footprint,
-    natively_if_possible,
+    require_engine,
+    reversible_layout,
+    slow_run_notes,
+    with_best_layout,
 )
 from ppjax.engine.limits import MOST_REPLICATES, check_fits
-from ppjax.engine.loop import advance, join_saves
 from ppjax.engine.outline import Outline, outline
 from ppjax.engine.preparation import prepare, unsolved_task
+from ppjax.engine.replicate import Replicate
 from ppjax.engine.reversible import advance_reversibly
 from ppjax.engine.saving import saved_steps
-from ppjax.engine.task import Saved, State, Task
+from ppjax.engine.task import Task
 from ppjax.engine.tile import Tile
 from ppjax.model.experiment import Experiment
 from ppjax.tracing import compiling
@@ -52,82 +54,79 @@ def simulate(
     save_at: Iterable[int] | None = None,
     metrics: Metrics = (),
     start: int = 0,
+    engine: str = "auto",
 ) -> Result:
     """Run independent replicates up to update number `steps`, on one core or one GPU.
 
     `jit`, `vmap`, `grad` and `jvp` pass through it. `key` is a JAX key or an integer seed.
     Results are saved at `save_at`, by default about ten steps to a decade. `metrics` names what
     to save besides the squared error. `start` is the number of updates counted as already done.
+    `engine` is "kernel", "scan", or "auto" for the faster; both make the same draws.
     """
     stops = saved_steps(steps, save_at, start)
     start, replicates = int(start), require_count("replicates", replicates, most=MOST_REPLICATES)
     task = unsolved_task(experiment, key, metrics)
     sketch = outline(task)
     with sketch.known():
-        return _simulate(task, sketch, stops, start, replicates)
+        return _simulate(task, sketch, stops, start, replicates, require_engine(engine))
 
 
-def _simulate(task: Task, sketch: Outline, stops: np.ndarray, start: int, replicates: int) -> Result:
+def _simulate(task: Task, sketch: Outline, stops: np.ndarray, start: int, replicates: int, engine: str) -> Result:
     experiment, needs = task.experiment, footprint(task.experiment, sketch)
-    layout = choose_layout(needs, replicates)
-    check_fits(sketch, needs, layout, len(stops) * replicates)
-    prepared = prepare(task)
+    prepare_once = functools.cache(lambda: prepare(task))  # once the run is known to fit
 
-    def result(saved: Named, notes: Iterable[str] = ()) -> Result:
-        values, finite = from_names(saved, sketch.saved)
-        return Result(
-            values,
-            finite,
-            costs(experiment.learner, stops),
-            tuple(stops.tolist()),
-            notes=tuple(notes),
-        )
+    def attempt(layout: Layout) -> Result:
+        check_fits(sketch, needs, layout, len(stops) * replicates)
+        if under_transformation():
+            saved = _transformable(prepare_once().task, layout, replicates, needs, start, tuple(stops.tolist()))
+        elif failure := prepare_once().failure():
+            raise PPJaxError(failure)
+        else:
+            # Padding costs memory in proportion to the replicates, so only small runs get it.
+            padded = np.pad(stops, (0, -len(stops) % _STOPS if replicates <= 2**14 else 0))
+            saved = to_numpy(_forward(prepare_once().task, layout, replicates, start, padded, len(stops)))
+        values, finite = from_names({name: leaf[: len(stops)] for name, leaf in saved.items()}, sketch.saved)
+        return Result(values, finite, costs(experiment.learner, stops), tuple(stops.tolist()), engine=layout.engine)
 
-    if under_transformation():
-        return result(_transformable(prepared.task, layout, needs, replicates, start, tuple(stops.tolist())))
-
-    if failure := prepared.failure():
-        raise PPJaxError(failure)
-    # Padding costs memory in proportion to the replicates, so only small runs get it.
-    padded = np.pad(stops, (0, -len(stops) % _STOPS if replicates <= 2**14 else 0))
-    saved = to_numpy(
-        natively_if_possible(
-            lambda it: _compiled_forward(prepared.task, it, replicates, start, padded, len(stops)), layout
-        )
-    )
-    saved = jax.tree.map(lambda leaf: leaf[: len(stops)], saved)
-    notes = [*prepared.concerns(), *explain(result(saved), prepared.solution, lambda: experiment.problem)]
+    result, obstacle = with_best_layout(attempt, engine, sketch, needs, replicates)
+    notes = slow_run_notes(obstacle, replicates * (int(stops[-1]) - start))
+    if not under_transformation():
+        notes += [*prepare_once().concerns(), *explain(result, prepare_once().solution, lambda: experiment.problem)]
     for note in notes:
         warnings.warn(note, PPJaxWarning, stacklevel=4)
-    return result(saved, notes)
+    return dataclasses.replace(result, notes=tuple(notes))
 
 
-def _over_tiles(run: Callable[[Tile, State], Saved], task: Task, layout: Layout, replicates: int, start: Any) -> Named:
-    def one_tile(first: Array) -> Saved:
-        tile = Tile(task, layout, first)
+def _over_tiles(run: Callable[..., PyTree], layout: Layout, replicates: int, start: Any, replicate: Any) -> PyTree:
+    """`run(tile, state)` for one tile after another, as [stop, replicate, …]."""
+
+    def one_tile(first: Array) -> PyTree:
+        tile = Tile(replicate, layout, first)
         return run(tile, tile.init(jnp.int64(start)))
 
-    tiles = jax.lax.map(one_tile, layout.lanes * jnp.arange(math.ceil(replicates / layout.lanes)))
-    return {name: leaf[:, :replicates] for name, leaf in by_name(join_saves(tiles)).items()}
+    tiles = jax.lax.map(one_tile, layout.replicates * jnp.arange(math.ceil(replicates / layout.replicates)))
+    return jax.tree.map(lambda leaf: jax.lax.collapse(leaf.swapaxes(0, 1), 1, 3)[:, :replicates], tiles)
 
 
+def _saves(tile: Tile, state: PyTree, start: Any, stops: Any, count: Any) -> PyTree:
+    return tile.advance(state, jnp.int64(start), jnp.asarray(stops), count)[1]
+
+
+@compiling.jit(compiling.RUNS_LONG, static_argnums=(1, 2))
 def _forward(task: Task, layout: Layout, replicates: int, start: Any, stops: Any, count: Any) -> Named:
-    def run(tile: Tile, state: State) -> Saved:
-        return advance(tile, state, jnp.int64(start), jnp.asarray(stops), count)[1]
-
-    return _over_tiles(run, task, layout, replicates, start)
-
-
-_compiled_forward = compiling.jit(compiling.RUNS_LONG, static_argnums=(1, 2))(_forward)
+    run = functools.partial(_saves, start=start, stops=stops, count=count)
+    return by_name(_over_tiles(run, layout, replicates, start, Replicate(task)))
 
 
 @compiling.jit(compiling.RUNS_LONG, static_argnums=(1, 2, 3, 4, 5))
 def _transformable(
-    task: Task, layout: Layout, needs: Footprint, replicates: int, start: int, steps: tuple[int, ...]
+    task: Task, layout: Layout, replicates: int, needs: Footprint, start: int, steps: tuple[int, ...]
 ) -> Named:
-    stops = np.array(steps)
-    reversibly = functools.partial(advance_reversibly, start=start, stops=stops, needs=needs)
-    return evaluate_with_derivatives(
-        lambda: _forward(task, layout, replicates, start, stops, len(stops)),
-        lambda: _over_tiles(reversibly, task, choose_reversible_layout(needs, replicates), replicates, start),
+    forward = functools.partial(_saves, start=start, stops=np.array(steps), count=len(steps))
+    reversibly = functools.partial(advance_reversibly, start=start, stops=np.array(steps), needs=needs)
+    return simulate_with_derivatives(
+        task,
+        functools.partial(_over_tiles, forward, layout, replicates, start),
+        functools.partial(_over_tiles, reversibly, reversible_layout(needs, replicates), replicates, start),
+        in_kernel=layout.engine == "kernel",
     )

@@ -25,8 +25,8 @@ def _in_float64(function: Function) -> Function:
     return lambda x: function(x.astype(jnp.float64)).astype(x.dtype)
 
 
-def _series(x: Array, coefficients: Sequence[float]) -> Array:
-    return functools.reduce(lambda total, term: total * x + term, reversed(coefficients))  # type: ignore[return-value]
+def _series(x: Array, coefficients: Sequence[Any]) -> Array:
+    return functools.reduce(lambda total, term: total * x + term, reversed(coefficients))
 
 
 def _within(x: Array, low: float, high: float) -> Array:

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.extend.core import JaxprEqn
+from jax.extend.core import JaxprEqn, jaxpr_as_fun
 
 from ppjax.core.trees import Array
 from ppjax.kernel.ir import Unsupported
@@ -27,6 +27,8 @@ def expansion(equation: JaxprEqn) -> Any:
     name, params = equation.primitive.name, equation.params
     if name in ("random_gamma", "random_poisson"):
         return programs.expanded(equation, lambda *args: equation.primitive.impl(*args, **params))
+    if name == "while" and params["cond_jaxpr"].out_avals[0].shape:
+        return programs.expanded(equation, functools.partial(_batch_of_loops, **params))
     if name in EXPANSIONS:
         return programs.expanded(equation, lambda *args: EXPANSIONS[name](*args, **params))
     return programs.high_level_expansion(equation)
@@ -43,6 +45,24 @@ def _over(axes: int, function: Callable[..., Any]) -> Callable[..., Any]:
 def _along(axis: int, function: Callable[..., Any], *arrays: Array) -> Any:
     results = _over(arrays[0].ndim - 1, function)(*(jnp.moveaxis(array, axis, -1) for array in arrays))
     return jax.tree.map(lambda result: jnp.moveaxis(result, -1, axis), results)
+
+
+def _batch_of_loops(
+    *args: Array, cond_nconsts: int, cond_jaxpr: Any, body_nconsts: int, body_jaxpr: Any
+) -> list[Array]:
+    """What `vmap` makes of a `while_loop`: it has a test for each entry of the carry's first axes."""
+    first = cond_nconsts + body_nconsts
+
+    def test(carry: list[Array]) -> Array:
+        return jaxpr_as_fun(cond_jaxpr)(*args[:cond_nconsts], *carry)[0]
+
+    def turn(state: tuple[Array, list[Array]]) -> tuple[Array, list[Array]]:
+        going_on, old = state
+        pairs = zip(jaxpr_as_fun(body_jaxpr)(*args[cond_nconsts:first], *old), old, strict=True)
+        new = [lax.select(lax.broadcast_in_dim(going_on, a.shape, range(going_on.ndim)), a, b) for a, b in pairs]
+        return test(new), new
+
+    return lax.while_loop(lambda state: state[0].any(), turn, (test(list(args[first:])), list(args[first:])))[1]
 
 
 # Random keys
@@ -98,7 +118,7 @@ def _threefry(first_key: Array, second_key: Array, a: Array, b: Array) -> list[A
 # Along an axis
 
 
-def _cumulative(combine: Callable[[Array, Array], Array]) -> Callable[..., Array]:
+def _cumulative(combine: Any) -> Callable[..., Array]:
     def expand(x: Array, axis: int, reverse: bool) -> Array:
         x = jnp.moveaxis(jnp.flip(x, axis) if reverse else x, axis, 0)
         if len(x) <= _LONGEST_SPELT_OUT:

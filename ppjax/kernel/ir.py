@@ -50,6 +50,7 @@ class Builder:
         self.entry: list[str] = []  # stack allocations
         self.globals: set[str] = set()
         self.scratch_bytes = 0
+        self.prefetching = False  # whether a load is only to ask for its cache line
 
     def type(self, dtype: np.dtype, varying: bool) -> str:
         return f"<{self.lanes} x {scalar_type(dtype)}>" if varying else scalar_type(dtype)
@@ -127,11 +128,10 @@ class Builder:
         )
 
     def lane(self, value: Value, lane: int) -> Value:
-        return (
-            self.value(f"extractelement {self.operand(value, True)}, i32 {lane}", value.dtype)
-            if value.varying
-            else value
-        )
+        if value.varying and (value, lane) not in self.scope.memo:
+            text = f"extractelement {self.operand(value, True)}, i32 {lane}"
+            self.scope.memo[value, lane] = self.value(text, value.dtype)
+        return self.scope.memo.get((value, lane), value)
 
     def from_lanes(self, values: list[Value]) -> Value:
         kind, vector = self.type(values[0].dtype, True), "poison"

@@ -11,6 +11,7 @@ import numpy as np
 from ppjax.kernel.ir import BOOL, Builder, Index, Position, Value, scalar_type
 
 _MOST_ON_STACK = 4096  # bytes of one array. LLVM keeps it in registers if every index is known
+_CACHED = 2 << 20  # bytes of a table, up to which a prefetch costs more than it saves
 _PIECE = 4  # entries of a row that a lane loads at once
 
 
@@ -44,9 +45,18 @@ class Buffer:
         builder.scratch_bytes += -(-size // 64) * 64
         return cls(builder, name, shape, dtype, order)
 
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
     def load(self, index: Index, pieces: dict[object, list[Value]]) -> Value:
         """`pieces` remembers the parts of rows that have been read since the last write."""
         builder, (start, column, length) = self.builder, self._locate(index)
+        if builder.prefetching:
+            copies = 1 if self.order is Order.SHARED else builder.lanes
+            for pointer in self._pointers(start, column) if copies * self.nbytes > _CACHED else ():
+                builder.call("void", "llvm.prefetch.p0", pointer, "i32 0", "i32 3", "i32 1")
+            return builder.constant(0, self.dtype)
         if self.loads is not None:
             self.loads.append((index, builder.scope.depth))
         if self._is_one_access(start):
@@ -103,10 +113,12 @@ class Buffer:
         step, apart = {Order.SHARED: (1, 0), Order.LANES_LAST: (builder.lanes, 1)}.get(
             self.order, (1, math.prod(self.shape))
         )
-        offsets = _each_lane(builder, builder.position(builder.times(start, step)))
+        offsets = builder.position(builder.times(start, step))
 
         def pointer(lane: int) -> str:
-            row = builder.assign(f"getelementptr inbounds {kind}, ptr {self.pointer}, i64 {offsets[lane]}")
+            row = builder.assign(
+                f"getelementptr inbounds {kind}, ptr {self.pointer}, i64 {builder.lane(offsets, lane).text}"
+            )
             return "ptr " + builder.assign(
                 f"getelementptr inbounds {kind}, ptr {row}, i64 {column * step + lane * apart}"
             )
@@ -114,23 +126,10 @@ class Buffer:
         return [pointer(lane) for lane in range(1 if self._is_one_access(start) else builder.lanes)]
 
 
-def _each_lane(builder: Builder, offsets: Value) -> list[str]:
-    """Through memory, which is quicker than taking a vector apart."""
-    if not offsets.varying:
-        return [offsets.text] * builder.lanes
-    with builder.at(offsets.scope) as scope:
-        if (key := ("lanes", offsets)) not in scope.memo:
-            slot = builder.stack(builder.type(offsets.dtype, True))
-            builder.do(f"store volatile {builder.operand(offsets, True)}, ptr {slot}")
-            pointers = [builder.assign(f"getelementptr i64, ptr {slot}, i64 {lane}") for lane in range(builder.lanes)]
-            scope.memo[key] = [builder.assign(f"load volatile i64, ptr {pointer}") for pointer in pointers]
-        return scope.memo[key]
-
-
 def _load_rows(builder: Builder, pointers: list[str], dtype: np.dtype, count: int) -> list[Value]:
     """A short vector for each lane, transposed by shuffles. Gather instructions are slower."""
     kind, width = scalar_type(dtype), _PIECE
-    piece, mask, suffix = _piece(dtype, count)
+    piece, mask, suffix = _piece(builder, dtype, count)
     align = f"i32 {dtype.itemsize}"
     parts = [
         builder.call(piece, f"llvm.masked.load.{suffix}", it, align, mask, f"{piece} zeroinitializer")
@@ -147,7 +146,7 @@ def _load_rows(builder: Builder, pointers: list[str], dtype: np.dtype, count: in
 
 def _store_rows(builder: Builder, pointers: list[str], values: list[Value]) -> None:
     dtype, width = values[0].dtype, builder.lanes
-    kind, (piece, mask, suffix) = scalar_type(dtype), _piece(dtype, len(values))
+    kind, (piece, mask, suffix) = scalar_type(dtype), _piece(builder, dtype, len(values))
     parts = [builder.operand(value, True).partition("> ")[2] for value in values] + ["poison"] * (_PIECE - len(values))
     woven = [at + second * width for at in range(width) for second in (0, 1)]
     for _ in range(2):
@@ -159,11 +158,20 @@ def _store_rows(builder: Builder, pointers: list[str], values: list[Value]) -> N
         builder.call("void", f"llvm.masked.store.{suffix}", f"{piece} {row}", pointer, f"i32 {dtype.itemsize}", mask)
 
 
-def _piece(dtype: np.dtype, count: int) -> tuple[str, str, str]:
+def _piece(builder: Builder, dtype: np.dtype, count: int) -> tuple[str, str, str]:
     """A piece's type, the mask of its first `count` entries, and the name of that type in an intrinsic."""
-    mask = ", ".join(f"i1 {int(at < count)}" for at in range(_PIECE))
+    kind, mask = f"<{_PIECE} x i1>", "splat (i1 1)"
+    if count < _PIECE:
+        with builder.at(builder.root) as root:  # LLVM makes worse shuffles if it knows which entries are idle
+            if (key := ("mask", count)) not in root.memo:
+                slot = builder.stack(kind)
+                builder.do(
+                    f"store volatile {kind} <{', '.join(f'i1 {int(at < count)}' for at in range(_PIECE))}>, ptr {slot}"
+                )
+                root.memo[key] = builder.assign(f"load volatile {kind}, ptr {slot}")
+            mask = root.memo[key]
     name = f"v{_PIECE}{'f' if dtype.kind == 'f' else 'i'}{8 * dtype.itemsize}.p0"
-    return f"<{_PIECE} x {scalar_type(dtype)}>", f"<{_PIECE} x i1> <{mask}>", name
+    return f"<{_PIECE} x {scalar_type(dtype)}>", f"{kind} {mask}", name
 
 
 def _shuffle(builder: Builder, kind: str, width: int, a: str, b: str, order: Sequence[int]) -> str:

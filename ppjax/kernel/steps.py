@@ -10,6 +10,7 @@ import numpy as np
 from jax.extend.core import JaxprEqn, Literal
 
 from ppjax.core import trees
+from ppjax.kernel import hints
 from ppjax.kernel.expansions import expansion
 from ppjax.kernel.ir import Unsupported
 from ppjax.tracing.dataflow import scan_sizes
@@ -96,6 +97,9 @@ def _lower(equation: JaxprEqn, inputs: list[Variable], steps: list[Step]) -> lis
     name, params = equation.primitive.name, dict(equation.params)
     if name in _IDENTITIES:
         return inputs
+    if name == "jit" and params["name"] == hints.PREFETCH:
+        steps.append(Step("prefetch", {}, inputs, [variable(it.aval) for it in equation.outvars], []))
+        return steps[-1].outputs
     if name in _CALLS:
         return _inline(params[_CALLS[name]], inputs, steps)
     if name == "custom_linear_solve":
@@ -132,6 +136,7 @@ class Variation:
             if step.name.startswith("scatter") and flags[1]:
                 self.scattered.add((step.inputs[0].shape, step.inputs[0].dtype))
             results = self.through(step, flags) if step.bodies else [any(flags)] * len(step.outputs)
+            results = flags[:1] if step.name == "prefetch" else results
             varying.update(variable for variable, varies in zip(step.outputs, results, strict=True) if varies)
         return tuple(variable in varying for variable in body.outputs)
 

@@ -20,11 +20,12 @@ from ppjax.analysis.results import Result
 from ppjax.core import trees
 from ppjax.core.errors import PPJaxError
 from ppjax.core.names import by_name, from_names
-from ppjax.engine.layout import Footprint, Layout, choose_layout, in_passes
+from ppjax.engine.layout import Footprint, Layout, slow_run_notes, with_best_layout
 from ppjax.engine.limits import check_fits
 from ppjax.engine.preparation import Prepared, prepare
 from ppjax.engine.task import Saved, Task
 from ppjax.runner import devices, hosts
+from ppjax.runner.devices import Calls
 from ppjax.runner.job import Job, Pace, in_tiles
 from ppjax.runner.points import Point, Points
 from ppjax.runner.workers import run_jobs
@@ -41,7 +42,8 @@ class _Planned:
     shapes: Saved
     spent: dict[str, np.ndarray]
     solution: Solution | None
-    owners: list[tuple[range, int]]  # the process that runs some replicates; the first has those already finished
+    # The processes that run some replicates. The first has all the others.
+    owners: list[tuple[range, int]] = dataclasses.field(default_factory=list)
 
 
 @dataclasses.dataclass
@@ -51,6 +53,7 @@ class Batch:
     ledger: Ledger
     workers: int
     note: Callable[[str], None]
+    engines: list[str]  # those that have run, which it adds to
 
     def __post_init__(self) -> None:
         self.request, self.grid, self.mesh = self.points.request, self.points.grid, devices.local_mesh()
@@ -80,42 +83,47 @@ class Batch:
         stops, needs, shapes = np.unique(steps), point.needs, point.outline.saved
         if self.planned and trees.types(by_name(shapes)) != trees.types(by_name(self.planned[0].shapes)):
             raise PPJaxError(self.grid.about(number, "a metric has another shape than at the first sweep point"))
-        layout = self._layout(point, needs, int(stops[-1]) - start)
-
         unfinished = self.ledger.unfinished(Record(number, range(self.replicates), start), stops)
-        shares = [(share, next(self.turns)) for share in in_tiles(unfinished, layout.replicates * self.most_devices)]
-        mine = [share for share, owner in shares if owner == hosts.rank()]
-        left = sum(len(record.replicates) * (int(stops[-1]) - record.done) for share in mine for record in share)
-        bar.total -= self.replicates * (int(stops[-1]) - start) - left
         if number == 0 and any(record.state is not None for record in unfinished):
             logging.getLogger("ppjax").info("going on from the checkpoints of an earlier run")
-
         with point.outline.known(), ThreadPoolExecutor(1) as helper:  # the solver and the loop compile side by side
-            compile_calls = functools.partial(devices.compile_calls, point.task, layout, self.mesh, start)
-            compiling = mine and helper.submit(contextvars.copy_context().run, compile_calls)
+            compile_calls = functools.partial(self._compile, point, needs)
+            compiling = unfinished and helper.submit(contextvars.copy_context().run, compile_calls)
             prepared = self._prepare(number, point.task)
-        owners = [(record.replicates, owner) for share, owner in shares if owner for record in share]
-        self.planned.append(_Planned(shapes, costs(point.task.experiment.learner, steps), prepared.solution, owners))
+        self.planned.append(planned := _Planned(shapes, costs(point.task.experiment.learner, steps), prepared.solution))
+        bar.total -= self.replicates * (int(stops[-1]) - start)
         if not compiling:
             return
+
+        calls, obstacle = compiling.result()
+        for text in slow_run_notes(obstacle, len(self.points) * self.replicates * (int(stops[-1]) - start)):
+            self.note(text)
+        self.engines += {calls.layout.engine} - set(self.engines)
+        shares = [
+            (share, next(self.turns)) for share in in_tiles(unfinished, calls.layout.replicates * self.most_devices)
+        ]
+        mine = [share for share, owner in shares if owner == hosts.rank()]
+        planned.owners += [(record.replicates, owner) for share, owner in shares if owner for record in share]
+        bar.total += sum(len(record.replicates) * (int(stops[-1]) - record.done) for share in mine for record in share)
 
         all_states = len(self.points) * self.replicates * needs.state
         keeps_state = isinstance(self.ledger, Checkpoints) and all_states <= _MOST_KEPT_STATE
         # The CPU would share the user's arrays, which the next point's factory may fill anew while these jobs run.
         own = jax.tree.map(lambda leaf: leaf.copy() if isinstance(leaf, np.ndarray) else leaf, prepared.task)
-        task, calls, pace = devices.place(own, self.mesh, devices.SHARED), compiling.result(), Pace()
+        task, pace = devices.place(own, self.mesh, devices.SHARED), Pace(calls.replicates * needs.state)
         for share in mine:
             yield from (Job(task, calls, tile, stops, pace, keeps_state) for tile in in_tiles(share, calls.replicates))
 
-    def _layout(self, point: Point, needs: Footprint, steps: int) -> Layout:
-        count = len(self.points)
+    def _compile(self, point: Point, needs: Footprint) -> tuple[Calls, str | None]:
+        count, request = len(self.points), self.request
+
+        def attempt(layout: Layout) -> Calls:
+            check_fits(point.outline, needs, layout, count * len(request.stops) * request.replicates, self.workers)
+            return devices.compile_calls(point.task, layout, self.mesh, request.start)
+
         # Many points keep the workers busy by themselves, and wider tiles are faster.
         sharers = self.all_workers if count < 8 * self.all_workers else self.most_devices
-        layout = in_passes(choose_layout(needs, self.replicates, sharers, steps), needs, self.replicates, sharers)
-        check_fits(
-            point.outline, needs, layout, count * len(self.request.stops) * self.request.replicates, self.workers
-        )
-        return layout
+        return with_best_layout(attempt, request.engine, point.outline, needs, self.replicates, sharers)
 
     def _prepare(self, number: int, task: Task) -> Prepared:
         prepared = prepare(task)
@@ -137,6 +145,8 @@ class Batch:
             owners = np.zeros(self.replicates, int)
             for span, owner in planned.owners:
                 owners[span.start : span.stop] = owner
+            if (hosts.gather(owners) != owners).any():
+                raise PPJaxError("the hosts chose different engines, and so shared the work wrongly; use engine=scan")
             whose = owners, slice(None), np.arange(self.replicates)
             saved = {name: hosts.gather(leaf)[whose].swapaxes(0, 1) for name, leaf in saved.items()}
             # Every process now knows these replicates, so a later batch is planned alike by all.

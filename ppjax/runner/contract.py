@@ -1,10 +1,10 @@
 """The checks that every learner and every kind of agent must pass."""
 
 import contextlib
-import dataclasses
 import warnings
 from collections.abc import Iterator
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -14,7 +14,7 @@ from ppjax.core import trees
 from ppjax.core.names import by_name
 from ppjax.core.precision import entry_point
 from ppjax.core.trees import Array
-from ppjax.engine.layout import choose_layout, footprint
+from ppjax.engine.layout import require_engine
 from ppjax.engine.outline import outline
 from ppjax.engine.preparation import unsolved_task
 from ppjax.engine.simulate import simulate
@@ -45,25 +45,22 @@ def _outside_constraint(now: Snapshot) -> Array:
 
 
 @entry_point
-def check_contract(experiment: Experiment, *, steps: int = 60) -> None:
+def check_contract(experiment: Experiment, *, steps: int = 60, engine: str = "auto") -> None:
     """Raise `AssertionError` unless the learner and the agents work with every part of ppjax.
 
     That is: float64 state, finite iterates, deployments inside the constraint, the same bits after
-    resuming, no recompilation when numbers change, and the same path under `jit` and `vmap`.
+    resuming, no recompilation when numbers change, and the same path in the scan engine
+    under `jit` and `vmap`.
     """
     experiment = experiment.replace(problem=experiment.problem.replace(target=None))
-    metrics, replicates, mesh = {"theta": "theta", "outside": Running(_outside_constraint)}, 3, devices.local_mesh()
+    metrics, replicates = {"theta": "theta", "outside": Running(_outside_constraint)}, 3
     start = Record(0, range(replicates), 0)
 
     def run(experiment: Experiment, record: Record, stops: list[int]) -> Record:
         task = unsolved_task(experiment, 0, metrics)
-        sketch = outline(task)
-        layout = choose_layout(footprint(experiment, sketch), replicates)
-        with sketch.known():
-            calls = devices.compile_calls(
-                task, dataclasses.replace(layout, passes=-(-replicates // layout.lanes)), mesh, 0
-            )
-        job = Job(devices.place(task, mesh, devices.SHARED), calls, [record], np.array(stops), Pace())
+        with (sketch := outline(task)).known():
+            calls = devices.compile_one_tile(task, sketch, require_engine(engine), replicates, 0)
+        job = Job(task, calls, [record], np.array(stops), Pace())
         while not job.finished:
             job.advance()
         return job.records(with_state=True)[0]
@@ -74,15 +71,12 @@ def check_contract(experiment: Experiment, *, steps: int = 60) -> None:
         whole.saved["values/outside"],
         [x for x in (whole.state or {}).values() if x.dtype.kind not in "biu"],
     )
-    _require(all(leaf.dtype == float for leaf in floats), "the state is not all float64")
+    chex.assert_type(floats, np.float64, custom_message="the state is not all float64")
     _require(whole.saved["finite"].all(), f"θ is not finite after {steps} steps")
     _require(outside.max() < 1e-20, "a deployed θ lies outside the problem's projection")
 
     resumed = run(experiment, run(experiment, start, stops[:1]), stops)
-    _require(
-        jax.tree.all(jax.tree.map(np.array_equal, resumed.saved, whole.saved)),
-        "a resumed run differs from an unbroken one",
-    )
+    chex.assert_trees_all_equal(resumed.saved, whole.saved, custom_message="a resumed run differs from an unbroken one")
 
     with compilations() as seen:
         run(jax.tree.map(lambda leaf: leaf * 0.999 if leaf.dtype.kind == "f" else leaf, experiment), start, stops)
@@ -90,14 +84,15 @@ def check_contract(experiment: Experiment, *, steps: int = 60) -> None:
 
     with warnings.catch_warnings(action="error", category=FutureWarning):  # such as an unsafe cast
         paths = jax.jit(
-            jax.vmap(lambda e, seed: simulate(e, seed, steps=steps, replicates=2, save_at=stops), (None, 0))
+            jax.vmap(
+                lambda e, seed: simulate(e, seed, steps=steps, replicates=2, save_at=stops, engine="scan"), (None, 0)
+            )
         )
         traced = by_name({"values": paths(experiment, jnp.arange(2)).values})
-    for name, values in traced.items():
-        _require(
-            np.allclose(whole.saved[name][:, :2], values[0], 1e-4, 1e-6),
-            "the path differs under jit and vmap, or in another tile",
-        )
+    pair = {name: whole.saved[name][:, :2] for name in traced}, {name: values[0] for name, values in traced.items()}
+    complaint = "the path differs under jit and vmap, or in the scan engine"
+    chex.assert_trees_all_equal_shapes_and_dtypes(*pair, custom_message=complaint)
+    chex.assert_trees_all_close(*pair, rtol=1e-5, atol=1e-6, custom_message=complaint)  # normal draws are float32
 
 
 def _require(holds: object, complaint: str) -> None:

@@ -1,22 +1,23 @@
-"""The two compiled calls that the runner makes, with one tile, or one bundle of them, on each local device.
+"""The two compiled calls that the runner makes, with one tile on each local device.
 
-States and saves go in and out by name and by replicate, so no layout is seen outside.
+States and saves go in and out by name.
 """
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from ppjax.core import rows, trees
+from ppjax.core import trees
 from ppjax.core.names import Named, by_name, from_names
 from ppjax.core.trees import Array, PyTree
-from ppjax.engine import loop
-from ppjax.engine.layout import Layout, natively_if_possible
+from ppjax.engine.layout import Layout, footprint, with_best_layout
+from ppjax.engine.outline import Outline
+from ppjax.engine.replicate import Replicate
 from ppjax.engine.task import State, Task
 from ppjax.engine.tile import Tile
 from ppjax.tracing import compiling
@@ -51,17 +52,23 @@ def place(tree: PyTree, mesh: Mesh, how: PartitionSpec) -> PyTree:
 
 def compile_calls(task: Task, layout: Layout, mesh: Mesh, done: int) -> Calls:
     """Once, rather than in every worker, by calls that take no steps."""
-
-    def compiled(layout: Layout) -> Calls:
+    with jax.enable_x64(True):
         where = place(task, mesh, SHARED), layout, mesh, np.zeros(mesh.size, int)
         start = _start.bind(*where, done)
         span = start(*where, done), done, np.full(_slots(layout), done), 0
         advance = _advance.bind(*where, *span)
         jax.block_until_ready(advance(*where, *span))
-        return Calls(start, advance, layout, mesh)
+    return Calls(start, advance, layout, mesh)
 
-    with jax.enable_x64(True):
-        return natively_if_possible(compiled, layout)
+
+def compile_one_tile(task: Task, outline: Outline, engine: str, replicates: int, done: int) -> Calls:
+    """For a few replicates on one device."""
+
+    def attempt(layout: Layout) -> Calls:
+        whole = layout.replicates * -(-replicates // layout.replicates)
+        return compile_calls(task, dataclasses.replace(layout, replicates=whole), local_mesh(1), done)
+
+    return with_best_layout(attempt, engine, outline, footprint(task.experiment, outline), replicates)[0]
 
 
 def _slots(layout: Layout) -> int:
@@ -78,44 +85,24 @@ def _on_each_device(function: Callable[..., Any], mesh: Mesh, inputs: Any, outpu
 @compiling.jit(compiling.RUNS_ONCE, static_argnums=(1, 2))
 def _start(task: Task, layout: Layout, mesh: Mesh, firsts: Any, done: Any) -> Named:
     def on_one_device(task: Task, firsts: Array, done: Array) -> Named:
-        def one_pass(first: Array) -> Named:
-            tile = Tile(task, layout, first)
-            return _stored(tile, tile.init(jnp.int64(done)))
-
-        return _joined(lax.map(one_pass, firsts[0] + layout.lanes * jnp.arange(layout.passes)))
+        return _stored(Tile(Replicate(task), layout, firsts[0]).init(jnp.int64(done)))
 
     return _on_each_device(on_one_device, mesh, (SHARED, SPLIT, SHARED), SPLIT)(task, firsts, done)
 
 
 @compiling.jit(compiling.RUNS_LONG, static_argnums=(1, 2), donate_argnums=(4,))
 def _advance(task: Task, layout: Layout, mesh: Mesh, firsts: Any, state: Named, *span: Any) -> tuple[Named, Named]:
-    """`span` is what `loop.advance` takes after the state."""
+    """`span` is what `Tile.advance` takes after the state."""
 
     def on_one_device(task: Task, firsts: Array, state: Named, span: tuple[Array, ...]) -> tuple[Named, Named]:
-        def one_pass(states: Named, number: Array) -> tuple[Named, Named]:
-            tile = Tile(task, layout, firsts[0] + layout.lanes * number)
-            state, saved = loop.advance(tile, _restored(tile, rows.row(states, number)), *span)
-            return rows.with_row(states, number, _stored(tile, state)), by_name(saved)
-
-        apart = {name: leaf.reshape(layout.passes, layout.lanes, *leaf.shape[1:]) for name, leaf in state.items()}
-        states, saved = lax.scan(one_pass, apart, jnp.arange(layout.passes))
-        return _joined(states), loop.join_saves(saved)
+        tile = Tile(Replicate(task), layout, firsts[0])
+        like = tile.init(jnp.int64(0))  # only for its structure
+        new, saved = tile.advance(jax.tree.map(trees.with_key_like, from_names(state, like), like), *span)
+        return _stored(new), by_name(saved)
 
     specs = (SHARED, SPLIT, SPLIT, SHARED), (SPLIT, _SAVES)
     return _on_each_device(on_one_device, mesh, *specs)(task, firsts, state, span)
 
 
-def _stored(tile: Tile, state: State) -> Named:
-    return by_name(trees.without_keys(tile.by_replicate(state)))
-
-
-def _restored(tile: Tile, named: Named) -> State:
-    def as_it_was(leaf: Array, like: Array) -> Array:
-        return jax.random.wrap_key_data(leaf, impl=jax.random.key_impl(like)) if trees.is_key(like) else leaf
-
-    new = tile.init(jnp.int64(0))  # only for its structure
-    return tile.laid_out(jax.tree.map(as_it_was, from_names(named, new), new))
-
-
-def _joined(states: Named) -> Named:
-    return {name: lax.collapse(leaf, 0, 2) for name, leaf in states.items()}
+def _stored(state: State) -> Named:
+    return by_name(trees.without_keys(state))

@@ -15,17 +15,19 @@ from ppjax.runner import devices
 from ppjax.runner.devices import Calls
 from ppjax.storage.records import Record
 
-_SECONDS_PER_CALL = 0.2  # between chances to report progress, save or stop
+_SECONDS_PER_CALL = 0.05, 1.0  # between chances to report progress, save or stop
+_SECONDS_PER_BYTE = 1e-8  # of state, which a call may have to lay out anew
 
 
 @dataclasses.dataclass
 class Pace:
     """How many steps fit in a call. The jobs of one sweep point learn it together."""
 
+    state_bytes: int = 0
     steps: int = 16
 
     def learn(self, steps: int, seconds: float) -> None:
-        speed_up = min(_SECONDS_PER_CALL / seconds, 32)
+        speed_up = min(np.clip(_SECONDS_PER_BYTE * self.state_bytes, *_SECONDS_PER_CALL) / seconds, 32)
         if steps >= self.steps or speed_up < 1:
             self.steps = math.ceil(max(steps, 1) * speed_up)
 

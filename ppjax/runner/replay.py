@@ -13,7 +13,6 @@ import numpy as np
 
 from ppjax.core import trees
 from ppjax.core.names import Named
-from ppjax.engine.layout import choose_layout
 from ppjax.engine.preparation import prepare
 from ppjax.engine.saving import saved_steps
 from ppjax.runner import devices
@@ -38,18 +37,17 @@ class Mismatch(Exception):
 class Replay:
     """For `records` of one point, whose leaves all have the same names."""
 
-    def __init__(self, point: Point, records: list[Record], start: int) -> None:
+    def __init__(self, point: Point, records: list[Record], start: int, engine: str) -> None:
         furthest = sorted(records, key=lambda record: -record.done)
         needs, steps, stored = point.needs, furthest[0].done - start, sum(len(it.replicates) for it in records)
         affordable = _BRIEF // max(steps * needs.touched + needs.state, 1)
         wanted = min(max(math.ceil(_SHARE * stored), affordable), _MOST)
         count = min(wanted, len(furthest[0].replicates))
         self.samples = [it.within(0, it.replicates.start + count) for it in furthest[: wanted // count]]
-        self.start, layout, mesh = start, choose_layout(needs, count, steps=steps), devices.local_mesh(1)
+        self.start, self.pace, mesh = start, Pace(), devices.local_mesh(1)
         with point.outline.known():
             self.task = devices.place(prepare(point.task).task, mesh, devices.SHARED)
-            layout = dataclasses.replace(layout, passes=math.ceil(count / layout.lanes))
-            self.calls, self.pace = devices.compile_calls(self.task, layout, mesh, start), Pace()
+            self.calls = devices.compile_one_tile(self.task, point.outline, engine, count, start)
 
     def new_names(self, present: set[str]) -> dict[str, str]:
         """What each stored leaf whose name is not `present` is called now, going by its values."""

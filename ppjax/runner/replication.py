@@ -3,6 +3,7 @@
 import dataclasses
 import math
 import warnings
+from typing import Any
 
 import numpy as np
 
@@ -20,6 +21,8 @@ def carry_out(points: Points, folder: Folder | None, workers: int, progress: boo
     request = points.request
     ledger, notes = folder.checkpoints if folder else Ledger(), []
 
+    engines: Any = folder.manifest["engines"] if folder else []
+
     def note(text: str) -> None:
         if text not in notes:
             notes.append(text)
@@ -31,7 +34,7 @@ def carry_out(points: Points, folder: Folder | None, workers: int, progress: boo
     while True:
         if folder:
             folder.aim_for(replicates)
-        result = Batch(points, replicates, ledger, workers, note).run(progress)
+        result = Batch(points, replicates, ledger, workers, note, engines).run(progress)
         if not request.precision or (shortfall := _relative_error(result) / request.precision) <= 1:
             break
         if replicates == request.replicates:
@@ -39,7 +42,7 @@ def carry_out(points: Points, folder: Folder | None, workers: int, progress: boo
             note(f"at the cap of {replicates:,} replicates, the relative standard error is still {left:.2g}")
             break
         replicates = min(request.replicates, math.ceil(replicates * np.clip(1.1 * shortfall**2, 1.25, 16)))
-    return dataclasses.replace(result, notes=tuple(notes))
+    return dataclasses.replace(result, notes=tuple(notes), engine=" and ".join(sorted(engines)))
 
 
 def _relative_error(result: Result) -> float:

@@ -18,3 +18,4 @@ class Request:
     metrics: Metrics
     precision: float | None
     per: str  # what `stops` counts
+    engine: str

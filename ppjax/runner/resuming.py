@@ -70,7 +70,7 @@ def _checked(folder: Folder, points: Points, number: int) -> Iterator[Record]:
         )
         point = points[number]
         try:
-            trial = replay.Replay(point, records, points.request.start)
+            trial = replay.Replay(point, records, points.request.start, points.request.engine)
             names = trial.new_names({*by_name(point.outline.saved), *by_name(point.outline.state)})
             trial.require_same_values()
         except replay.Mismatch as mismatch:

@@ -16,6 +16,7 @@ from ppjax.core.interrupts import stopping_on
 from ppjax.core.precision import under_transformation
 from ppjax.core.streams import seed_words
 from ppjax.core.validation import require, require_count
+from ppjax.engine.layout import require_engine
 from ppjax.engine.limits import MOST_REPLICATES
 from ppjax.engine.saving import saved_steps
 from ppjax.model.experiment import Experiment
@@ -43,6 +44,7 @@ def run(
     per: str | None = None,
     against: str | None = None,
     start: int = 0,
+    engine: str = "auto",
     workers: int | None = None,
     progress: bool = True,
     on_result: Callable[[Result], None] | None = None,
@@ -55,7 +57,8 @@ def run(
     small, up to `replicates`. With `out`, the run is checkpointed in that folder, resumes from it,
     and leaves its results there, plotted `against` any unit. `on_result` is called before those
     files are written. `per` is what `steps` and `save_at` count: steps, samples, rounds or
-    deployments. A sweep over `learner` counts samples by default.
+    deployments. A sweep over `learner` counts samples by default. `engine` is "kernel", "scan", or
+    "auto" for the faster; both make the same draws.
     """
     if under_transformation():
         raise PPJaxError("pp.run is host code; under jit, grad or vmap, use pp.simulate")
@@ -70,6 +73,7 @@ def run(
             named(metrics),
             precision,
             per or ("samples" if "learner" in (sweep or {}) else "steps"),
+            require_engine(engine),
         )
         outputs.check_names(request, against)
         workers = default_workers() if workers is None else require_count("workers", workers, most=4096)

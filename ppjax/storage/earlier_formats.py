@@ -15,12 +15,14 @@ from ppjax.core.errors import DifferentRun
 from ppjax.core.names import Named
 from ppjax.storage.records import Record
 
+ENGINE = "scan"  # the only one that they had
+
 # For a sweep point: the shapes of one replicate's saved values and state, and whether its agents are a chain.
 Shapes: TypeAlias = Callable[[int], tuple[Named, Named, bool]]
 
 
 def manifest(stored: dict[str, Any]) -> dict[str, Any]:
-    return {"programs": {}, "toolchain": None} | stored if stored["format_version"] < 3 else stored
+    return {"programs": {}, "toolchain": None, "engines": [ENGINE]} | stored if stored["format_version"] < 3 else stored
 
 
 def record(entry: dict[str, Any], take: Callable[[Any, list[int]], np.ndarray], shapes: Shapes, folder: Path) -> Record:

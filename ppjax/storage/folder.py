@@ -22,6 +22,7 @@ class Folder:
         self.recorded = False
         identity = json.dumps([manifest[key] for key in ("seed", "start", "points")], sort_keys=True)
         self.manifest = manifest | {"id": self.earlier["id"] if self.earlier else digest(identity)}
+        self.manifest["engines"] = self.earlier["engines"] if self.earlier else []  # the run adds to these
         self.checkpoints = Checkpoints(path / "checkpoints", self.manifest["id"], self.record)
 
     def aim_for(self, replicates: int) -> None:
@@ -42,7 +43,7 @@ def earlier_run(path: Path, manifest: Manifest) -> Manifest | None:
         if found := [file for pattern in _OUTPUTS for file in path.glob(pattern)]:
             raise PPJaxError(f"{found[0]} exists, with no {manifests.NAME} to say what run made it; use a new folder")
         return None
-    earlier = manifests.read(path, [*manifest, "id"])
+    earlier = manifests.read(path, [*manifest, "id", "engines"])
     if differences := list(manifests.differences(earlier, manifest)):
         raise DifferentRun(path, differences)
     return earlier

@@ -16,6 +16,7 @@ import xarray as xr
 from ppjax.analysis import statistics
 from ppjax.analysis.results import Result
 from ppjax.core.errors import PPJaxError
+from ppjax.storage import earlier_formats
 from ppjax.storage.atomic import replacing
 from ppjax.storage.manifest import CHECKSUM
 
@@ -48,6 +49,7 @@ def to_xarray(result: Result) -> xr.Dataset:
     attributes = {
         "format_version": FORMAT_VERSION,
         "step_unit": result.unit,
+        "engine": result.engine,
         "confidence": statistics.CONFIDENCE,
         "metrics": json.dumps(stored),
         "sweep": json.dumps(result.sweep),
@@ -131,6 +133,7 @@ def load(path: str | Path) -> Result:
             tuple((key, tuple(values)) for key, values in json.loads(dataset.attrs["sweep"]).items()),
             tuple(json.loads(dataset.attrs["notes"])),
             dataset.attrs["step_unit"],
+            dataset.attrs.get("engine", earlier_formats.ENGINE),
         )
     except (OSError, KeyError, ValueError, RuntimeError) as error:
         raise PPJaxError(f"cannot read {path} as ppjax results: {error}") from None

@@ -31,16 +31,14 @@ def depends_on(function: Callable[[PyTree], PyTree], argument: PyTree) -> bool:
     return Source.INPUT in _union(propagate(jaxpr, [Source.INPUT] * len(jaxpr.invars)))
 
 
-def jumps_by_chance(jaxpr: Any, constants: Sequence[bool]) -> bool:
-    """Whether the marked constants change the odds of a discrete draw that the outputs depend on."""
-    marks = [Source.INPUT if marked else Source.NONE for marked in constants]
-    return Source.JUMP in _union(propagate(jaxpr, [], marks))
+def jumps_by_chance(jaxpr: Any, inputs: Sequence[bool]) -> bool:
+    """Whether the marked inputs change the odds of a discrete draw that the outputs depend on."""
+    marks = [Source.INPUT if marked else Source.NONE for marked in inputs]
+    return Source.JUMP in _union(propagate(jaxpr, marks))
 
 
-def propagate(
-    jaxpr: Any, inputs: Sequence[Source], constants: Sequence[Source] = (), sampling: bool = False
-) -> list[Source]:
-    sources = dict(zip(jaxpr.constvars, constants, strict=False)) | dict(zip(jaxpr.invars, inputs, strict=True))
+def propagate(jaxpr: Any, inputs: Sequence[Source], sampling: bool = False) -> list[Source]:
+    sources = dict(zip(jaxpr.invars, inputs, strict=True))
 
     def read(atom: Any) -> Source:
         return Source.NONE if isinstance(atom, Literal) else sources.get(atom, Source.NONE)

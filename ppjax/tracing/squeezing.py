@@ -12,7 +12,13 @@ from jax.extend.core import JaxprEqn
 
 from ppjax.core.trees import PyTree
 from ppjax.tracing import programs
-from ppjax.tracing.lanes import ELEMENTWISE
+
+_ELEMENTWISE = frozenset(
+    """abs add add_any and ceil clamp convert_element_type copy cos div eq erf exp exp2 expm1 floor ge gt
+    integer_pow is_finite le log log1p logistic lt max min mul ne neg not or pow rem round rsqrt
+    select_n shift_left shift_right_arithmetic shift_right_logical sign sin sqrt square
+    stop_gradient sub tanh xor""".split()
+)
 
 
 def without_unit_axes(function: Callable[..., PyTree], *args: PyTree) -> PyTree:
@@ -22,7 +28,7 @@ def without_unit_axes(function: Callable[..., PyTree], *args: PyTree) -> PyTree:
 
 def _apply(equation: JaxprEqn, inputs: list[Any], evaluate: Callable[..., list[Any]]) -> list[Any]:
     avals: list[Any] = [atom.aval for atom in (*equation.invars, *equation.outvars)]
-    if equation.primitive.name not in ELEMENTWISE or 1 not in (shape := avals[-1].shape):
+    if equation.primitive.name not in _ELEMENTWISE or 1 not in (shape := avals[-1].shape):
         return evaluate(*inputs)
     full = (jnp.broadcast_to(jnp.asarray(x, aval.dtype), shape) for x, aval in zip(inputs, avals, strict=False))
     return [equation.primitive.bind(*map(jnp.squeeze, full), **equation.params).reshape(shape)]

@@ -1,4 +1,4 @@
-"""Work out beforehand the dear numbers of a loop that follow from its counter alone, such as a step size.
+"""Work out beforehand the expensive numbers of a loop that follow from its counter alone, such as a step size.
 
 Left in the loop on a GPU, each is either a kernel of its own, or repeated by every thread.
 """
@@ -18,7 +18,7 @@ from ppjax.tracing import programs
 Body = Callable[[Array, PyTree], PyTree]
 
 # Besides what is slow, the test of whether a step is void.
-_DEAR = frozenset("and cos div exp log log1p pow rsqrt sin sqrt".split())
+_EXPENSIVE = frozenset("and cos div exp log log1p pow rsqrt sin sqrt".split())
 
 
 def tabulated(body: Body, length: int, carry: PyTree) -> Body:
@@ -33,7 +33,7 @@ def tabulated(body: Body, length: int, carry: PyTree) -> Body:
             if any(value is None for value in inputs) or equation.effects:
                 return [None] * len(equation.outvars)
             outputs = evaluate(*inputs)
-            if equation.primitive.name in _DEAR and jnp.ndim(outputs[0]) == 0:
+            if equation.primitive.name in _EXPENSIVE and jnp.ndim(outputs[0]) == 0:
                 found[place] = outputs[0]
             return outputs
 

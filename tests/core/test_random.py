@@ -19,7 +19,7 @@ RARE = 1e-5
 
 def states(steps, replicates, first=1, seed=0, purpose=Purpose.AGENT):
     roots = replicate_states(seed_words(seed), jnp.arange(replicates))
-    return Streams(roots, first + jnp.arange(steps)).states(purpose)
+    return Streams(roots, first + jnp.arange(steps)[:, None]).at(purpose, 0)
 
 
 def normals(*args, **options):
@@ -75,17 +75,16 @@ def test_indices_are_the_exact_top_of_the_product():
 
 
 def test_every_subset_is_equally_likely():
-    picks = np.sort(subset(states(200, 500).ravel(), 7, 3, axis=1, in_turn=True))
+    picks = np.sort(jax.vmap(lambda stream: subset(stream, 7, 3))(states(200, 500).ravel()))
     found, counts = np.unique(picks, axis=0, return_counts=True)
     assert list(map(tuple, found)) == list(itertools.combinations(range(7), 3))
     assert stats.chisquare(counts).pvalue > RARE
 
 
-@pytest.mark.parametrize("in_turn", [False, True])
 @pytest.mark.parametrize(("size", "count"), [(5, 1), (6, 5), (200, 30), (41, 40), (200, 199), (10**5, 50)])
-def test_every_way_of_drawing_a_subset_is_floyds(size, count, in_turn):
+def test_every_way_of_drawing_a_subset_is_floyds(size, count):
     streams = states(4, 5).ravel()
-    picks = jax.jit(subset, static_argnums=(1, 2, 3, 4))(streams, size, count, 1, in_turn)
+    picks = jax.jit(jax.vmap(lambda stream: subset(stream, size, count)))(streams)
     for state, found in zip(streams, picks.tolist(), strict=True):
         expected = []
         for ceiling, word in zip(

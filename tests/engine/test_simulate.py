@@ -1,7 +1,5 @@
 """What holds for any experiment: layouts, recompilation, precision, targets and limits."""
 
-import dataclasses
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -11,7 +9,7 @@ import ppjax as pp
 from ppjax.engine import layout as layouts
 from ppjax.engine.outline import outline
 from ppjax.engine.preparation import unsolved_task
-from ppjax.engine.simulate import _compiled_forward
+from ppjax.engine.simulate import _forward
 from ppjax.runner.contract import compilations
 from tests.helpers import clusters, population, thetas
 
@@ -42,7 +40,7 @@ def coupled():
 
 def forward(experiment, layout, replicates, stops=(7, 100)):
     task = unsolved_task(experiment, 3, "theta")
-    return _compiled_forward(task, layout, replicates, 0, np.array(stops), len(stops))["values/theta"]
+    return _forward(task, layout, replicates, 0, np.array(stops), len(stops))["values/theta"]
 
 
 @pytest.mark.parametrize(
@@ -53,18 +51,20 @@ def forward(experiment, layout, replicates, stops=(7, 100)):
         population(active=11, m=100, strategic=[1, 2]),
         population(m=300, active=100),
         population(pp.LogisticUtility(0.5), 0.2, d=11, active=5),
+        population(m=3000, d=9, active=2, strategic=[0, 8]),
         coupled(),
     ],
-    ids=["chain", "few active", "cheap moves", "many active", "long rows", "coupled"],
+    ids=["chain", "few active", "cheap moves", "many active", "long rows", "packed traits", "coupled"],
 )
 def test_no_layout_changes_the_draws_and_that_includes_the_gpus(experiment, x64):
     needs = layouts.footprint(experiment, outline(unsolved_task(experiment, 3, "theta")))
-    for_gpu = layouts.choose_layout(needs, 40, platform="gpu")
-    assert (for_gpu.lanes, for_gpu.native, for_gpu.unrolled) == (40, False, True)
-    narrow = dataclasses.replace(for_gpu, lanes=3, block=16, native=True, step_axis=-1, unrolled=False)
-    expected = thetas(experiment, 3, steps=100, replicates=40, save_at=[7])
-    for layout in for_gpu, narrow, dataclasses.replace(narrow, lanes=1):
-        np.testing.assert_allclose(forward(experiment, layout, 40), expected, rtol=1e-6 if layout.step_axis else 1e-9)
+    for_gpu = layouts.scan_layout(needs, 40, platform="gpu")
+    assert (for_gpu.replicates, for_gpu.engine, for_gpu.unrolled) == (40, "scan", True)
+    kernels = [layouts.Layout(16, 16, lanes=16), layouts.Layout(3, 1, lanes=1)] * (jax.default_backend() == "cpu")
+    expected = thetas(experiment, 3, steps=100, replicates=40, save_at=[7], engine="scan")
+    is_gaussian = isinstance(experiment.problem.agents, pp.Autoregressive)  # whose draws are float32
+    for layout in for_gpu, *kernels:
+        np.testing.assert_allclose(forward(experiment, layout, 40), expected, rtol=1e-9, atol=1e-5 * is_gaussian)
 
 
 def test_run_draws_as_simulate_does_on_any_number_of_threads_and_more_replicates_keep_the_first():

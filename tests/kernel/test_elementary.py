@@ -8,7 +8,7 @@ from scipy import special
 
 from tests.kernel.against_jax import in_kernel
 
-pytestmark = pytest.mark.usefixtures("x64")
+pytestmark = pytest.mark.usefixtures("on_the_cpu_in_x64")
 
 REFERENCES = {
     lax.exp: np.exp,

@@ -12,7 +12,7 @@ import ppjax as pp
 from ppjax.kernel.ir import Unsupported
 from tests.kernel.against_jax import assert_as_jax, in_kernel
 
-pytestmark = pytest.mark.usefixtures("x64")
+pytestmark = pytest.mark.usefixtures("on_the_cpu_in_x64")
 
 FLOATS = [
     0.0,
@@ -137,6 +137,7 @@ def test_loops_and_branches_in_which_lanes_disagree(size):
             lax.while_loop(lambda carry: carry[2] < n, turn, (x, x, 0)),
             lax.fori_loop(0, 3, lambda _, carry: turn(carry), (x, jnp.ones(size), 0)),
             lax.scan(swap, (x, x + 1), x[:3], reverse=True),
+            jax.vmap(lambda start: lax.while_loop(lambda y: y < n, lambda y: y + 0.7, start))(x),
             lax.switch(n - 1, branches, x),
             lax.cond(x[0] > 0, lambda: x, lambda: jnp.zeros(size)),
             x,

@@ -250,7 +250,8 @@ def test_the_contract(learner):
     assert {agents for _, agents in PAIRS.values()} == set(AGENTS)
     name, agents = PAIRS[learner]
     size = {"m": 20, "d": 2} if name == "svm" else {}
-    pp.check_contract(pp.presets.PRESETS[name](learner=learner, agents=agents, batch=8, explore=10, **size))
+    experiment = pp.presets.PRESETS[name](learner=learner, agents=agents, batch=8, explore=10, **size)
+    pp.check_contract(experiment, engine="kernel" if jax.default_backend() == "cpu" else "scan")  # or it is refused
 
 
 class Reckless(pp.SA):

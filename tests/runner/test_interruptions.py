@@ -16,7 +16,7 @@ from tests.helpers import command, ppjax
 
 pytestmark = pytest.mark.xdist_group("interruptions")
 
-STEPS, REPLICATES = 20_000_000, 11
+STEPS, REPLICATES = 60_000_000, 11
 RUN = "run", "svm", "--set=m=60", f"--steps={STEPS}", f"--replicates={REPLICATES}", "--quiet"
 
 

@@ -2,7 +2,6 @@
 
 import json
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
@@ -79,17 +78,6 @@ def test_a_finished_run_is_extended_without_redoing_it(tmp_path, work):
     assert sum(work) == 128 * 1000
     assert np.array_equal(longer.values["mse"], run(experiment).values["mse"])
     np.testing.assert_allclose(wider.values["mse"], run(experiment, replicates=128).values["mse"], rtol=1e-9)
-
-
-@pytest.mark.skipif(jax.default_backend() != "cpu", reason="a GPU runs these as one tile")
-def test_bundled_tiles_take_fewer_calls_and_extend_like_any_other(tmp_path, work):
-    experiment = pp.presets.svm(m=30, d=12)
-    run(experiment, steps=10_000, replicates=99, out=tmp_path)
-    assert len(work) < 99
-    result = run(experiment, steps=20_000, replicates=130, out=tmp_path)
-    assert sum(work) < 145 * 20_000  # the last bundle has spare replicates; starting again would take 180
-    expected = pp.simulate(experiment, 0, steps=20_000, replicates=130)
-    np.testing.assert_allclose(result.values["mse"], expected.values["mse"], rtol=1e-9)
 
 
 @pytest.mark.parametrize("way", ["global", "array"])

@@ -51,7 +51,7 @@ def study(*edits, **options):
     for old, new in zip(edits[::2], edits[1::2], strict=True):
         assert old in source
         source = source.replace(old, new)
-    return run(cell(source, pd=pd)["build"], **{"replicates": 6, "metrics": "theta"} | options)
+    return run(cell(source, pd=pd)["build"], **{"replicates": 8, "metrics": "theta"} | options)
 
 
 @pytest.fixture(scope="module")
@@ -128,10 +128,10 @@ def test_an_edit_that_computes_the_same_is_no_obstacle(edit, folder):
 def test_after_an_upgrade_the_same_code_is_replayed_once_and_goes_on(folder, work):
     as_if_upgraded(folder)
     study(out=folder)
-    assert 0 < sum(work) <= 6 * 1000
+    assert 0 < sum(work) <= 8 * 1000
     work.clear()
     longer = study(out=folder, steps=1200)
-    assert sum(work) == 6 * 200
+    assert sum(work) == 8 * 200
     assert np.array_equal(longer.values["theta"], study(steps=1200).values["theta"])
 
 

@@ -7,11 +7,12 @@ from collections.abc import Sequence
 from jax.lax import GatherScatterMode
 
 from ppjax.kernel import scalars
-from ppjax.kernel.arrays import Array, every_index
+from ppjax.kernel.arrays import Array, ancestry, every_index
 from ppjax.kernel.frame import Frame, rule
 from ppjax.kernel.ir import INDEX, Builder, Index, Position, Unsupported, Value
 from ppjax.kernel.steps import Step
 
+_CACHE_LINE = 64
 _COMBINING = {"add": "add", "sub": "sub", "mul": "mul", "min": "min", "max": "max"}
 
 
@@ -137,6 +138,21 @@ def _scatter(frame: Frame, step: Step, operand: Array, indices: Array, updates: 
             for which, group in itertools.groupby(sorted_indices, lambda index: index[: len(outer)]):
                 write(which, [tuple(index[order.index(axis)] for axis in range(len(order))) for index in group])
     return Array.stored(buffer)
+
+
+@rule("prefetch")
+def _prefetch(frame: Frame, step: Step, anchor: Array, rows: Array, *tables: Array) -> Array:
+    builder = frame.builder
+    stored = [table for table in tables if table.size and all(it.view for it in ancestry([table]))]
+    with every_index(builder, rows.shape) as indices:
+        for index, table in itertools.product(indices, stored):
+            row = builder.clamp(_position(builder, rows[index]), table.shape[0] - 1)
+            columns = list(itertools.product(*map(range, table.shape[1:])))
+            builder.prefetching = isinstance(row, Value)
+            for column in dict.fromkeys([*columns[:: _CACHE_LINE // table.dtype.itemsize], columns[-1]]):
+                table.entry((row, *column))
+            builder.prefetching = False
+    return anchor
 
 
 def _others(count: int, *axes: Sequence[int]) -> list[int]:

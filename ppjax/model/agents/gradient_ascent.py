@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ppjax.core import random, rows
+from ppjax.core import columns, random, rows
 from ppjax.core.errors import PPJaxError
 from ppjax.core.node import as_floats, static
 from ppjax.core.trees import Array, PyTree, Scalar
@@ -18,7 +18,7 @@ from ppjax.model.agents.stability import ascent_concerns, curvature
 from ppjax.model.distributions.protocol import Distribution, Quadrature, every_row
 from ppjax.model.utilities import QuadraticUtility
 from ppjax.solvers.ascent import maximize
-from ppjax.tracing import columns, compiling
+from ppjax.tracing import compiling
 from ppjax.tracing.simplify import simplified
 
 
@@ -62,8 +62,7 @@ class GradientAscent(Population):
         return jnp.zeros_like(self.narrow(self.features))
 
     def step(self, state: Array, theta: PyTree, noise: None, context: Context) -> Array:
-        gradient = self._within(jax.grad(lambda wide: self._utility_of_wide_shift(wide, theta)), state)
-        return self.project(state + self.alpha * gradient)
+        return self.project(state + self.alpha * jax.grad(self.utility_of_shift)(state, theta))
 
     def sample(self, state: Array) -> tuple[Array, Array]:
         return self.features + self.widen(state), self.labels
@@ -92,21 +91,18 @@ class GradientAscent(Population):
         return ascent_concerns(alpha, _curvatures(self, theta))
 
     def utility_of_shift(self, shift: Array, theta: PyTree) -> Array:
-        return self._utility_of_wide_shift(self.widen(shift), theta)
-
-    def _utility_of_wide_shift(self, wide_shift: Array, theta: PyTree) -> Array:
         def utility(wide_shift: Array, base: Array) -> Array:
             value = self.utility(base + wide_shift, base, self.labels, theta)
             if jnp.shape(value) != ():
                 raise PPJaxError(f"the utility must return a scalar, but returns shape {jnp.shape(value)}")
             return value
 
-        return simplified(utility)(wide_shift, self.features)
+        return simplified(utility)(self.widen(shift), self.features)
 
     def project(self, shift: Array) -> Array:
         if (constraint := self.constraint) is None:
             return shift
-        return self._within(lambda wide: constraint(self.features + wide, self.features) - self.features, shift)
+        return self.narrow(constraint(self.features + self.widen(shift), self.features) - self.features)
 
     def best_shift(self, theta: PyTree) -> Array:
         """The shift at which this agent's ascent comes to rest."""
@@ -128,10 +124,6 @@ class GradientAscent(Population):
     def widen(self, shift: Array) -> Array:
         """A shift, with zeros in the other columns."""
         return columns.widen(shift, self.strategic or (), len(self.features))
-
-    def _within(self, function: Callable[[Array], Array], shift: Array) -> Array:
-        """The strategic columns of `function` of a widened shift."""
-        return columns.within(function, shift, self.strategic or (), len(self.features))
 
 
 @compiling.jit(compiling.RUNS_ONCE)
