@@ -26,7 +26,7 @@ class Case:
     replicates: int = 1000
     points: int = 1  # of a sweep over c0
     own_functions: bool = False
-    target: float = 0.5  # the least speed-up over Numba that is asked for
+    target: float = 1  # the least speed-up over Numba that is asked for
     workload: str = ""  # the headline row that it belongs to
 
     @property
@@ -87,34 +87,38 @@ def _both_utilities(case: Case) -> list[Case]:
 
 
 def _vary(case: Case, axis: str, *values: Any, **also: Any) -> list[Case]:
-    changed = {"workload": "", "target": 0.5} | also
+    changed = {"workload": "", "target": 1} | also
     return [dataclasses.replace(case, name=f"{case.name}, {axis} = {v:,}", **{axis: v}, **changed) for v in values]
 
 
-GAUSS = Case("gaussian", target=3, workload="gaussian")
-SMALL = _both_utilities(Case("small", 200, 3, target=1.5, workload="small"))
+GAUSS = Case("gaussian", target=11, workload="gaussian")
+SMALL = _both_utilities(Case("small", 200, 3, target=3.5, workload="small"))
 CREDIT = _both_utilities(
-    Case("credit-sized", 18_357, 11, strategic=3, replicates=100, target=1, workload="credit-sized")
+    Case("credit-sized", 18_357, 11, strategic=3, replicates=100, target=4, workload="credit-sized")
 )
 WIDE = _both_utilities(
-    Case("credit-sized, all strategic", 18_357, 11, replicates=100, target=1, workload="credit-sized")
+    Case("credit-sized, all strategic", 18_357, 11, replicates=100, target=2.2, workload="credit-sized")
 )
-ALL_ACTIVE = _both_utilities(Case("all active", 1000, 10, 1000, replicates=100, target=3, workload="all active"))
+ALL_ACTIVE = _both_utilities(Case("all active", 1000, 10, 1000, replicates=100, target=5, workload="all active"))
 
 WORKLOADS = [GAUSS, *SMALL, *CREDIT, *WIDE, *ALL_ACTIVE]
 GRID = [
     *_vary(GAUSS, "replicates", 1, 100_000),
-    *_vary(GAUSS, "replicates", 20, target=1),
+    *_vary(GAUSS, "replicates", 20),
     *_vary(SMALL[0], "replicates", 1, 100_000),
-    *(case for base in (*SMALL, *CREDIT) for case in _vary(base, "replicates", 20, target=1)),
+    *_vary(CREDIT[1], "replicates", 1, target=1.5),
+    *_vary(CREDIT[1], "active", 20, target=3),
+    *(case for base in (*SMALL, CREDIT[0]) for case in _vary(base, "replicates", 20)),
+    *_vary(CREDIT[1], "replicates", 20, target=2.5),
     *_vary(ALL_ACTIVE[1], "replicates", 1),
     *_vary(SMALL[0], "m", 20, 2000),
-    *_vary(SMALL[0], "m", 1_000_000, replicates=20),
+    *_vary(SMALL[0], "m", 1_000_000, replicates=20, target=4),
     *_vary(SMALL[0], "d", 1, 10, 30, 100),
+    *_vary(SMALL[1], "d", 30, target=1.7),
     *_vary(SMALL[1], "d", 100),
     *_vary(ALL_ACTIVE[1], "d", 1, 100),
-    *(case for base in ALL_ACTIVE for case in _vary(base, "strategic", 3, target=3)),
-    *_vary(CREDIT[1], "strategic", 10, target=1),
+    *(case for base in ALL_ACTIVE for case in _vary(base, "strategic", 3, target=5)),
+    *_vary(CREDIT[1], "strategic", 10, target=2.2),
     *_vary(ALL_ACTIVE[1], "m", 20, active=20),
     *_vary(ALL_ACTIVE[1], "m", 100_000, active=100_000, replicates=20),
     *_vary(ALL_ACTIVE[0], "active", 1, 30, 300, 900),

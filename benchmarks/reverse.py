@@ -1,4 +1,4 @@
-"""What reverse mode costs beside the forward run, both under the user's own `jit`."""
+"""What `jax.grad` costs beside the forward run, both under the user's own `jit`."""
 
 from typing import Any
 

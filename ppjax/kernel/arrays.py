@@ -77,7 +77,7 @@ class Array:
         """From now on, read it from `buffer`, which has been filled with it."""
         pieces: dict[object, list[Value]] = {}
         self.buffer, self.sources, self.view, self.depth = buffer, (), True, 0
-        self.entry, self.varying = lambda index: buffer.load(index, pieces), buffer.order is not Order.SHARED
+        self.entry, self.varying = lambda index: buffer.load(index, pieces), buffer.order.varies
 
 
 def ancestry(arrays: Iterable[Array], short_of: Array | None = None) -> dict[Array, None]:

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ppjax.kernel.arrays import UNROLLED, Array, ancestry, fill, fill_in_place
+from ppjax.kernel.arrays import UNROLLED, Array, ancestry, fill, fill_in_place, looped_axes
 from ppjax.kernel.ir import Builder, Index, Unsupported, Value
 from ppjax.kernel.memory import Buffer, Order
 from ppjax.kernel.steps import Body, Variable, Variation
@@ -82,6 +82,9 @@ class Frame:
 
     def order(self, like: Variable | Array, varying: bool) -> Order:
         is_table = (like.shape, like.dtype) in self.variation.scattered and np.prod(like.shape) > UNROLLED
+        is_tall = len(like.shape) > 1 and looped_axes(like.shape) == 1 and like.shape[0] > UNROLLED
+        if self.builder.lanes == 1 and is_tall and not is_table:
+            return Order.BY_COLUMN
         return Order.SHARED if not varying else Order.LANES_FIRST if is_table else Order.LANES_LAST
 
     # Storing them
@@ -94,6 +97,14 @@ class Frame:
             elif array.size > 1 or array.depth > _DEEPEST:
                 self.share(array)
                 self._store(array)
+
+    def before_loop(self, *arrays: Array) -> None:
+        """Store the large ones among these, which a loop will read at every turn."""
+        for array in (array for array in arrays if not array.is_small):
+            self.settle(array)
+            by_column = array.shape in self.variation.swept and self.order(array, array.varying) is Order.BY_COLUMN
+            if by_column and array.buffer and array.buffer.order is not Order.BY_COLUMN:
+                self._copy(array)
 
     def share(self, array: Array) -> None:
         """Before a loop over `array`: store the parts of it that are needed again later."""

@@ -26,7 +26,7 @@ def lower(program: Any, shared: int, updated: int, lanes: int) -> Module:
 
     The results take the place of the last `updated` inputs.
     """
-    body, builder, variation = flatten(program), Builder(lanes), Variation()
+    body, builder, variation = flatten(program), Builder(lanes), Variation(lanes)
     variation.of(body, tuple(number >= shared and lanes > 1 for number in range(len(body.inputs))))
     pointers = [f"%array{number}" for number in range(len(body.inputs))]
     common = [

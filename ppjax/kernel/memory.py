@@ -17,8 +17,13 @@ _PIECE = 4  # entries of a row that a lane loads at once
 
 class Order(enum.Enum):
     SHARED = "one copy for all lanes"
+    BY_COLUMN = "the same with its first axis last, so that a single lane's loop over that axis vectorises"
     LANES_LAST = "[…, lane]: an entry of every lane is one vector"
     LANES_FIRST = "[lane, …]: a lane's row is in one cache line"
+
+    @property
+    def varies(self) -> bool:
+        return self in (Order.LANES_LAST, Order.LANES_FIRST)
 
 
 @dataclasses.dataclass(eq=False)
@@ -37,7 +42,7 @@ class Buffer:
 
     @classmethod
     def allocate(cls, builder: Builder, shape: tuple[int, ...], dtype: np.dtype, order: Order) -> "Buffer":
-        size = math.prod(shape) * dtype.itemsize * (1 if order is Order.SHARED else builder.lanes)
+        size = math.prod(shape) * dtype.itemsize * (builder.lanes if order.varies else 1)
         if size <= _MOST_ON_STACK:
             return cls(builder, builder.stack(f"[{max(size, 1)} x i8]"), shape, dtype, order)
         name, offset = builder.name("s"), builder.scratch_bytes
@@ -53,7 +58,7 @@ class Buffer:
         """`pieces` remembers the parts of rows that have been read since the last write."""
         builder, (start, column, length) = self.builder, self._locate(index)
         if builder.prefetching:
-            copies = 1 if self.order is Order.SHARED else builder.lanes
+            copies = builder.lanes if self.order.varies else 1
             for pointer in self._pointers(start, column) if copies * self.nbytes > _CACHED else ():
                 builder.call("void", "llvm.prefetch.p0", pointer, "i32 0", "i32 3", "i32 1")
             return builder.constant(0, self.dtype)
@@ -95,6 +100,11 @@ class Buffer:
     def _locate(self, index: Index) -> tuple[Position, int, int]:
         """Where a row starts, the column, and the row's length. The row spans the last axes whose index is known."""
         builder, column, length = self.builder, 0, 1
+        if self.order is Order.BY_COLUMN:
+            flat: Position = 0
+            for position, size in zip((*index[1:], index[0]), (*self.shape[1:], self.shape[0]), strict=True):
+                flat = builder.add(builder.times(flat, size), position)
+            return flat, 0, 1
         split = max((axis + 1 for axis, position in enumerate(index) if isinstance(position, Value)), default=0)
         start: Position = 0
         for position, size in zip(index[:split], self.shape, strict=False):
@@ -110,9 +120,8 @@ class Buffer:
     def _pointers(self, start: Position, column: int) -> list[str]:
         """One, or one for each lane."""
         builder, kind = self.builder, scalar_type(self.kept)
-        step, apart = {Order.SHARED: (1, 0), Order.LANES_LAST: (builder.lanes, 1)}.get(
-            self.order, (1, math.prod(self.shape))
-        )
+        step = builder.lanes if self.order is Order.LANES_LAST else 1
+        apart = {Order.LANES_LAST: 1, Order.LANES_FIRST: math.prod(self.shape)}.get(self.order, 0)
         offsets = builder.position(builder.times(start, step))
 
         def pointer(lane: int) -> str:

@@ -125,15 +125,19 @@ def _lower(equation: JaxprEqn, inputs: list[Variable], steps: list[Step]) -> lis
 class Variation:
     """Which results of a body differ between lanes, and the types of the arrays in which lanes write different rows."""
 
-    def __init__(self) -> None:
+    def __init__(self, lanes: int) -> None:
+        self.lanes = lanes
         self.scattered: set[tuple[tuple[int, ...], np.dtype]] = set()
+        self.swept: set[tuple[int, ...]] = set()  # the shapes that are added or multiplied as a whole
         self.of = functools.cache(self._of)
 
     def _of(self, body: Body, inputs: tuple[bool, ...]) -> tuple[bool, ...]:
         varying = {variable for variable, varies in zip(body.inputs, inputs, strict=True) if varies}
         for step in body.steps:
             flags = tuple(variable in varying for variable in step.inputs)
-            if step.name.startswith("scatter") and flags[1]:
+            if step.name in ("add", "sub", "mul", "dot_general"):
+                self.swept.update(it.shape for it in step.inputs)
+            if step.name.startswith("scatter") and (flags[1] or self.lanes == 1):
                 self.scattered.add((step.inputs[0].shape, step.inputs[0].dtype))
             results = self.through(step, flags) if step.bodies else [any(flags)] * len(step.outputs)
             results = flags[:1] if step.name == "prefetch" else results

@@ -108,9 +108,9 @@ def test_an_index_out_of_range_does_what_jax_does(shape, dtype):
             x.at[i].min(rows) if dtype == "bool" else x.at[i].add(rows),
             x.at[i].max(rows, mode="clip"),
             x.at[i[0]].set(rows[0]),
-            x.at[huge, 0].set(1),
+            x.at[huge, 0].set(x[0, 1 % shape[1]]),
         ]
-        return [*ends, x.at[1, -1].set(0), jnp.take_along_axis(x, i[:, None], 0), x]
+        return [*ends, x.at[1, -1].set(x[0, 0]), jnp.take_along_axis(x, i[:, None], 0), x]
 
     huge = np.array([0, 1, -1, 4, 2**31 - 1, -(2**31), 100, -100], np.int32)
     assert_as_jax(

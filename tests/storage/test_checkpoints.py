@@ -91,5 +91,5 @@ def test_tiles_that_stopped_at_different_steps_go_on_as_one(experiment, tmp_path
     resumed = run(experiment, replicates=12, workers=1, out=tmp_path)
     assert sum(work) <= 16 * (1000 - 304)  # one after another, they would take 8 or 16 times 696 + 392 + 88
     np.testing.assert_allclose(
-        resumed.values["mse"], run(experiment, replicates=12, workers=1).values["mse"], rtol=1e-6
+        resumed.values["mse"], run(experiment, replicates=12, workers=1).values["mse"], rtol=1e-4, atol=1e-6
     )

@@ -35,7 +35,7 @@ def _while(frame: Frame, step: Step, *operands: Array) -> list[Array]:
         step.params["cond_nconsts"],
         step.params["cond_nconsts"] + step.params["body_nconsts"],
     )
-    frame.settle(*(operand for operand in operands[:first] if not operand.is_small))
+    frame.before_loop(*operands[:first])
     carried = list(map(frame.take, operands[first:], _varying(frame, step, operands)))
     with builder.inner() as test:
         mask = frame.inner().run(step.bodies[0], [*operands[:tested], *_now(carried)])[0][()]
@@ -54,7 +54,8 @@ def _while(frame: Frame, step: Step, *operands: Array) -> list[Array]:
 def _scan(frame: Frame, step: Step, *operands: Array) -> list[Array]:
     builder, length, first = frame.builder, step.params["length"], step.params["num_consts"]
     count, varying = step.params["num_carry"], _varying(frame, step, operands)
-    frame.settle(*(operand for operand in operands[:first] if not operand.is_small), *operands[first + count :])
+    frame.before_loop(*operands[:first])
+    frame.settle(*operands[first + count :])
     carried = list(map(frame.take, operands[first : first + count], varying))
     stacked = list(map(frame.allocate, step.outputs[count:], varying[count:]))
     with builder.loop(length) as turn:
