@@ -189,6 +189,8 @@ FUNCTIONS: dict[str, Any] = {
     "integer_pow": _integer_power,
     "is_finite": lambda x: jnp.abs(x) < jnp.inf,
     "not": lambda x: x ^ ~np.zeros((), x.dtype),
+    "log2": lambda x: log(x) * (1 / math.log(2)),
+    "one_minus_square": lambda x: (1 + x) * (1 - x),
     "rsqrt": lambda x: 1 / lax.sqrt(x),
     "sign": lambda x: jnp.where(x > 0, 1, jnp.where(x < 0, -np.ones((), int).astype(x.dtype), x)),
     "square": lambda x: x * x,

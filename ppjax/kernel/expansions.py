@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -25,8 +26,12 @@ _ROTATIONS = (13, 15, 26, 6), (17, 29, 16, 24)  # of Threefry-2x32 (Salmon, Mora
 def expansion(equation: JaxprEqn) -> Any:
     """A closed jaxpr that computes the same, or None."""
     name, params = equation.primitive.name, equation.params
-    if name in ("random_gamma", "random_poisson"):
-        return programs.expanded(equation, lambda *args: equation.primitive.impl(*args, **params))
+    if name in ("random_gamma", "random_poisson"):  # only JAX's own code makes JAX's own draws, and it is private
+        module, stem = sys.modules.get("jax._src.random.core"), name.removeprefix("random")
+        if (sampler := getattr(module, f"{stem}_impl_local", getattr(module, f"{stem}_impl", None))) is None:
+            raise Unsupported(name)
+        options = {key: value for key, value in params.items() if key != "out_sharding"}
+        return programs.expanded(equation, functools.partial(sampler, **options))
     if name == "while" and params["cond_jaxpr"].out_avals[0].shape:
         return programs.expanded(equation, functools.partial(_batch_of_loops, **params))
     if name in EXPANSIONS:

@@ -22,7 +22,9 @@ _INSTRUCTIONS = {
 _COMPARISONS = {name: (f"o{name}", f"s{name}", f"u{name}") for name in ("lt", "le", "gt", "ge")}
 _COMPARISONS |= {"eq": ("oeq", "eq", "eq"), "ne": ("une", "ne", "ne")}
 _INTRINSICS = {"max": ("maximum", "smax", "umax"), "min": ("minimum", "smin", "umin")}
-_INTRINSICS |= {name: (name,) * 3 for name in ("sqrt", "floor", "ceil")} | {"population_count": ("ctpop",) * 3}
+_INTRINSICS |= {name: (name,) * 3 for name in ("sqrt", "floor", "ceil", "fma", "fmuladd")} | {
+    "population_count": ("ctpop",) * 3
+}
 _SHIFTS = {"shift_left": "shl", "shift_right_logical": "lshr", "shift_right_arithmetic": "ashr"}
 # The C library's, a lane at a time. They are seldom in a gradient.
 _LIBRARY = frozenset(

@@ -146,6 +146,21 @@ def test_loops_and_branches_in_which_lanes_disagree(size):
     assert_as_jax(function, normals(size), integers(0, 6), atol=1e-13)
 
 
+def test_functions_that_each_version_of_jax_builds_from_other_primitives():
+    def function(x):
+        tails = jax.scipy.special.log_ndtr(jnp.stack([x, -25 - x * x])), jax.scipy.special.ndtri(jax.nn.sigmoid(x))
+        return (
+            *tails,
+            jnp.polyval(jnp.array([1.0, -2, 5]), x),
+            jnp.log2(x * x),
+            jax.grad(jnp.tanh)(x),
+            2.0**x,
+            jax.nn.gelu(x),
+        )
+
+    assert_as_jax(function, normals(), rtol=1e-11)
+
+
 def test_small_linear_algebra():
     def function(a, b):
         positive, solve = a @ a.T + jnp.eye(4), jax.scipy.linalg.solve_triangular
