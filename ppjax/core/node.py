@@ -11,7 +11,7 @@ from jax.tree_util import GetAttrKey, Partial
 
 from ppjax.core.errors import PPJaxError
 from ppjax.core.precision import require_x64
-from ppjax.core.trees import PyTree
+from ppjax.core.trees import PyTree, is_key
 
 
 def static(*, default: Any = dataclasses.MISSING, kw_only: Any = dataclasses.MISSING) -> Any:
@@ -65,7 +65,7 @@ def as_leaves(tree: PyTree, name: str) -> PyTree:
     """Make `tree` fit to be traced: float64 NumPy arrays, and functions as pytrees."""
 
     def convert(leaf: Any) -> Any:
-        if isinstance(leaf, jax.Array) and jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key):
+        if isinstance(leaf, jax.Array) and is_key(leaf):
             return leaf
         if isinstance(leaf, jax.core.Tracer):
             require_x64()

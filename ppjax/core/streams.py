@@ -10,7 +10,7 @@ import numpy as np
 
 from ppjax.core import random
 from ppjax.core.errors import PPJaxError
-from ppjax.core.trees import Array
+from ppjax.core.trees import Array, is_key
 from ppjax.core.validation import require_count
 
 
@@ -26,7 +26,7 @@ class Purpose(enum.IntEnum):
 
 def seed_words(seed: Any) -> Any:
     """A seed or a JAX key as 32-bit words. Seed n and `jax.random.key(n)` give the same."""
-    if jnp.issubdtype(getattr(seed, "dtype", int), jax.dtypes.prng_key):
+    if is_key(seed):
         if seed.shape:
             raise PPJaxError(f"pass one key, not an array of {seed.shape}; replicates get their own from it")
         return jax.random.key_data(seed)

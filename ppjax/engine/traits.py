@@ -7,9 +7,8 @@ import jax.numpy as jnp
 from ppjax.core import rows, trees
 from ppjax.core.trees import Array
 
-_PACKED = range(
-    64 << 10, 8 << 20
-)  # bytes. Smaller tables stay in cache, and larger ones are slow to copy for each call
+# In bytes. Smaller tables stay in cache, and larger ones are slow to copy for each call.
+_PACKED = range(64 << 10, 8 << 20)
 
 
 class Traits:

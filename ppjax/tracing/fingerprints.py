@@ -18,7 +18,7 @@ from jax.ad_checkpoint import checkpoint_name
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal
 
 from ppjax.core import names
-from ppjax.core.trees import PyTree
+from ppjax.core.trees import PyTree, is_key
 from ppjax.tracing import programs
 
 _MARK = "ppjax part:"
@@ -105,7 +105,7 @@ class Fingerprint:
     def _constant(self, value: Any) -> str:
         if isinstance(value, jax.core.Tracer):
             return digest("captured", self._captured.index(id(value)), jax.typeof(value).str_short())
-        if jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key):
+        if is_key(value):
             with jax.ensure_compile_time_eval():
                 return digest(value.dtype, self._constant(jax.random.key_data(value)))
         if id(value) not in self._arrays or self._arrays[id(value)][0] is not value:
