@@ -28,6 +28,7 @@ class Layout:
     replicates: int  # in a tile, which is what one compiled call runs
     block: int  # steps whose noise is drawn together
     lanes: int = 0  # replicates in each of the kernel's vectors; 0 for the scan engine
+    scattered: bool = False  # whether a step touches only some of the agents, which decides how the kernel keeps them
     unrolled: bool = False  # whether to spell out a block's steps, so that a GPU needs no word from the host
 
     @property
@@ -44,6 +45,7 @@ class Footprint:
     noise: int  # drawn for one step
     row: int  # of one agent, or of its sample
     model: int  # of θ
+    scattered: bool  # whether a step touches only some of the agents
 
 
 @dataclasses.dataclass(frozen=True)
@@ -84,6 +86,7 @@ def footprint(experiment: Experiment, outline: Outline) -> Footprint:
         noise=moving * learner.agent_rounds * noise + indices + own_noise,
         row=row,
         model=trees.nbytes(experiment.problem.theta0),
+        scattered=moving < size,
     )
 
 
@@ -127,7 +130,7 @@ def kernel_layout(needs: Footprint, replicates: int, workers: int = 1) -> Layout
     lanes = 1 if lanes < 4 or needs.row > 8 * (UNROLLED + 1) else lanes
     most = max(min(_TILE_STATE // max(needs.state, 1), _TILE_REPLICATES) // lanes, 1)
     block = power_of_two_below(min(64, _BLOCK_NOISE // max(lanes * needs.noise, 1)))
-    return Layout(lanes * _even_share(math.ceil(replicates / lanes), most, workers), block, lanes)
+    return Layout(lanes * _even_share(math.ceil(replicates / lanes), most, workers), block, lanes, needs.scattered)
 
 
 def scan_layout(needs: Footprint, replicates: int, workers: int = 1, platform: str | None = None) -> Layout:

@@ -14,10 +14,11 @@ from ppjax.engine.layout import Layout
 from ppjax.engine.loop import run_until
 from ppjax.engine.unrolling import run_unrolled
 from ppjax.kernel.mapping import update_each
+from ppjax.kernel.packing import pack, unpack
 
 
 class Tile:
-    """The `layout.replicates` numbered from `first`. Its states and saves have those on their first axis.
+    """The `layout.replicates` numbered from `first`. Its saves and unpacked states have those on their first axis.
 
     `replicate` is a `Replicate`, or anything with its seed and methods.
     """
@@ -27,7 +28,10 @@ class Tile:
         self.roots = replicate_states(replicate.seed, first + jnp.arange(layout.replicates))
 
     def init(self, k: Array) -> PyTree:
-        return jax.vmap(self.replicate.init, (0, None))(self.roots, k)
+        return self.pack(jax.vmap(self.replicate.init, (0, None))(self.roots, k))
+
+    def pack(self, state: PyTree) -> PyTree:
+        return pack(state, self.layout.lanes, self.layout.scattered) if self.layout.lanes else state
 
     def draw_block(self, done: Array) -> PyTree:
         """The noise for the steps after step `done`, as [step, replicate, …]."""
@@ -38,7 +42,7 @@ class Tile:
         return jax.vmap(self.replicate.step, (0, 0, None, None))(state, noise, k, live)
 
     def save(self, state: PyTree, k: Array) -> PyTree:
-        return jax.vmap(self.replicate.save, (0, None))(state, k)
+        return jax.vmap(self.replicate.save, (0, None))(unpack(state), k)
 
     def run_until(self, state: PyTree, done: Array, stop: Array) -> PyTree:
         one = functools.partial(run_until, self.replicate, self.layout.block, done, stop)

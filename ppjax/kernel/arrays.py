@@ -94,6 +94,14 @@ def looped_axes(shape: Sequence[int]) -> int:
     return next(axes for axes in range(len(shape) + 1) if math.prod(shape[axes:]) <= UNROLLED)
 
 
+def best_order(shape: Sequence[int], lanes: int, varying: bool, is_table: bool) -> Order:
+    """A table is an array of which a step touches only some rows."""
+    is_tall = len(shape) > 1 and looped_axes(shape) == 1 and shape[0] > UNROLLED
+    if lanes == 1 and is_tall and not is_table:
+        return Order.BY_COLUMN
+    return Order.SHARED if not varying else Order.LANES_FIRST if is_table else Order.LANES_LAST
+
+
 @contextlib.contextmanager
 def every_index(builder: Builder, shape: Sequence[int]) -> Iterator[list[Index]]:
     """Open loops over the first axes, and give the indices that the last ones spell out."""

@@ -5,9 +5,11 @@ XLA's foreign function interface (xla/ffi/api/c_api.h) calls one handler, whose 
 
 import ctypes
 import functools
+import mmap
 import re
+import string
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -63,6 +65,22 @@ run:
   ret ptr null
 }
 """
+# For the whole pages of the result. Small ones that the allocator has used before are dropped first.
+_ADVICE = """
+declare i32 @madvise(ptr, i64, i32)
+define void @main(ptr %frame) {
+  %second = call ptr @data(ptr %frame, i1 0, i64 1)
+  %bytes = load i64, ptr %second
+  %result = call ptr @data(ptr %frame, i1 1, i64 0)
+  %inside = getelementptr i8, ptr %result, i64 $page
+  %start = call ptr @llvm.ptrmask.p0.i64(ptr %inside, i64 -$page)
+  %rest = sub i64 %bytes, $page
+  %length = and i64 %rest, -$page
+  call i32 @madvise(ptr %start, i64 %length, i32 $drop)
+  call i32 @madvise(ptr %start, i64 %length, i32 $huge)
+  ret void
+}
+"""
 
 _lock = threading.Lock()  # LLVM's context is shared
 _engines: list[Any] = []  # an XLA program knows only an address, so code is never freed
@@ -89,14 +107,34 @@ def optimised(text: str, target: Any, vectorise: bool = False) -> Any:
     return module
 
 
-def call(module: Module, lanes: int, shared: Sequence[Array], own: Sequence[Array], updated: int) -> list[Array]:
-    """`own` arrays have a whole number of tiles. The results are the last `updated` of them."""
-    _register()
+def call(
+    module: Module, lanes: int, tiles: int, shared: Sequence[Array], own: Sequence[Array], updated: int
+) -> list[Array]:
+    """The results are the last `updated` of the `own` arrays."""
     results = [jax.ShapeDtypeStruct(array.shape, array.dtype) for array in own[len(own) - updated :]]
     scratch, first = jax.ShapeDtypeStruct((module.scratch_bytes + 1,), np.uint8), module.arrays - updated
     aliases = {2 + first + number: number for number in range(updated)}
-    run = jax.ffi.ffi_call(_TARGET, [*results, scratch], input_output_aliases=aliases, vmap_method="sequential")
-    return list(run(np.uint64(_address(module, lanes, updated)), np.int64(len(own[0]) // lanes), *shared, *own)[:-1])
+    run = _native([*results, scratch], input_output_aliases=aliases)
+    return list(run(np.uint64(_address(module, lanes, updated)), np.int64(tiles), *shared, *own)[:-1])
+
+
+def in_huge_pages(shape: Sequence[int], dtype: np.dtype) -> Array:
+    """An array that may hold anything. Linux is asked for huge pages, in which far-apart rows are found sooner."""
+    if not hasattr(mmap, "MADV_HUGEPAGE"):
+        return jax.numpy.zeros(shape, dtype)
+    like = jax.ShapeDtypeStruct(shape, dtype)
+    return _native(like)(np.uint64(_advice()), np.int64(like.size * like.dtype.itemsize))
+
+
+def _native(results: Any, **options: Any) -> Callable[..., Any]:
+    _register()
+    return jax.ffi.ffi_call(_TARGET, results, vmap_method="sequential", **options)
+
+
+@functools.cache
+def _advice() -> int:
+    numbers = {"page": mmap.PAGESIZE, "drop": mmap.MADV_DONTNEED, "huge": mmap.MADV_HUGEPAGE}
+    return _compile(string.Template(_ADVICE).substitute(numbers))
 
 
 @functools.cache

@@ -1,12 +1,11 @@
 """Running a body's steps on lazy arrays: what to store, when, and whose memory may be reused."""
 
 import itertools
+import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
 
-import numpy as np
-
-from ppjax.kernel.arrays import UNROLLED, Array, ancestry, fill, fill_in_place, looped_axes
+from ppjax.kernel.arrays import UNROLLED, Array, ancestry, best_order, fill, fill_in_place
 from ppjax.kernel.ir import Builder, Index, Unsupported, Value
 from ppjax.kernel.memory import Buffer, Order
 from ppjax.kernel.steps import Body, Variable, Variation
@@ -81,11 +80,8 @@ class Frame:
         return buffer
 
     def order(self, like: Variable | Array, varying: bool) -> Order:
-        is_table = (like.shape, like.dtype) in self.variation.scattered and np.prod(like.shape) > UNROLLED
-        is_tall = len(like.shape) > 1 and looped_axes(like.shape) == 1 and like.shape[0] > UNROLLED
-        if self.builder.lanes == 1 and is_tall and not is_table:
-            return Order.BY_COLUMN
-        return Order.SHARED if not varying else Order.LANES_FIRST if is_table else Order.LANES_LAST
+        is_table = (like.shape, like.dtype) in self.variation.scattered and math.prod(like.shape) > UNROLLED
+        return best_order(like.shape, self.builder.lanes, varying, is_table)
 
     # Storing them
 

@@ -1,6 +1,7 @@
 """A function of one replicate, as an LLVM module that runs many."""
 
 import math
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import ppjax.kernel.rules  # noqa: F401
@@ -21,10 +22,17 @@ class Module(NamedTuple):
     scratch_bytes: int
 
 
-def lower(program: Any, shared: int, updated: int, lanes: int) -> Module:
+def lower(
+    program: Any,
+    shared: int,
+    updated: int,
+    lanes: int,
+    packed: Mapping[int, tuple[Order, tuple[int, ...]]] | None = None,
+) -> Module:
     """The first `shared` inputs are the same for every replicate, and the others have replicates on a first axis.
 
-    The results take the place of the last `updated` inputs.
+    The results take the place of the last `updated` inputs. `packed` has the order and room of those others, by
+    number, that are not plain arrays.
     """
     body, builder, variation = flatten(program), Builder(lanes), Variation(lanes)
     variation.of(body, tuple(number >= shared and lanes > 1 for number in range(len(body.inputs))))
@@ -35,7 +43,11 @@ def lower(program: Any, shared: int, updated: int, lanes: int) -> Module:
     ]
     inputs = [Array.stored(buffer) for buffer in common]
     with builder.loop(Value("%count", INDEX, False, builder.root)) as tile:
-        own = [_tile_of(builder, at, it, tile) for at, it in zip(pointers[shared:], body.inputs[shared:], strict=True)]
+        plain = Order.LANES_FIRST if lanes > 1 else Order.SHARED
+        own = [
+            _tile_of(builder, pointers[shared + number], it, tile, *(packed or {}).get(number, (plain, it.shape)))
+            for number, it in enumerate(body.inputs[shared:])
+        ]
         results = own[len(own) - updated :]
         frame = Frame(builder, variation, results)
         frame.assign(results, frame.run(body, inputs + [Array.stored(buffer) for buffer in own]))
@@ -45,9 +57,9 @@ def lower(program: Any, shared: int, updated: int, lanes: int) -> Module:
     return Module(text, len(pointers), builder.scratch_bytes)
 
 
-def _tile_of(builder: Builder, pointer: str, variable: Variable, tile: Value) -> Buffer:
-    size = builder.lanes * math.prod(variable.shape) * variable.dtype.itemsize
+def _tile_of(
+    builder: Builder, pointer: str, like: Variable, tile: Value, order: Order, room: tuple[int, ...]
+) -> Buffer:
+    size = builder.lanes * math.prod(room) * like.dtype.itemsize
     start = builder.assign(f"getelementptr inbounds [{size} x i8], ptr {pointer}, i64 {tile.text}")
-    return Buffer(
-        builder, start, variable.shape, variable.dtype, Order.LANES_FIRST if builder.lanes > 1 else Order.SHARED
-    )
+    return Buffer(builder, start, like.shape, like.dtype, order, room)

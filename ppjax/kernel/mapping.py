@@ -9,6 +9,7 @@ from ppjax.core import trees
 from ppjax.core.trees import Array, PyTree
 from ppjax.kernel import cpu
 from ppjax.kernel.lowering import lower
+from ppjax.kernel.packing import is_packed, unpack
 from ppjax.tracing import programs
 
 _MOST_EMBEDDED = 1024  # entries of a constant that is written into the code, where it may be folded away
@@ -18,9 +19,9 @@ def update_each(function: Callable[[PyTree, PyTree], PyTree], lanes: int, fixed:
     """`jax.vmap(function)(fixed, state)`, for a result like `state`, whose memory it takes. Raises `Unsupported`.
 
     The number of replicates is a multiple of `lanes`, which is 1 or a power of two from 4. What `function`
-    captures is shared between them.
+    captures is shared between them. Leaves of `state` may be `Packed`, and then stay so.
     """
-    one = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape[1:], leaf.dtype), (fixed, state))
+    one = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape[1:], leaf.dtype), (fixed, unpack(state)))
     traced, shapes = programs.make(function, *one)
     if trees.types(jax.tree.leaves(shapes)) != trees.types(jax.tree.leaves(one[1])):
         raise TypeError(f"the function must return {trees.types(one[1])}, but returns {trees.types(shapes)}")
@@ -41,6 +42,15 @@ def update_each(function: Callable[[PyTree, PyTree], PyTree], lanes: int, fixed:
         jax.tree.leaves((fixed, state)),
         jax.tree.leaves(state),
     )
-    module = lower(programs.make(with_passed, shared, jax.tree.leaves(one))[0], len(shared), len(old), lanes)
-    new = cpu.call(module, lanes, trees.without_keys(shared), trees.without_keys(own), len(old))
+    leaves = enumerate(jax.tree.leaves((fixed, state), is_packed))
+    packed = {number: (leaf.order, leaf.room) for number, leaf in leaves if is_packed(leaf)}
+    module = lower(programs.make(with_passed, shared, jax.tree.leaves(one))[0], len(shared), len(old), lanes, packed)
+    new = cpu.call(
+        module,
+        lanes,
+        len(jax.tree.leaves(unpack((fixed, state)))[0]) // lanes,
+        trees.without_keys(shared),
+        trees.without_keys(own),
+        len(old),
+    )
     return jax.tree.unflatten(jax.tree.structure(state), map(trees.with_key_like, new, old))

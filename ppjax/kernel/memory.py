@@ -26,29 +26,37 @@ class Order(enum.Enum):
         return self in (Order.LANES_LAST, Order.LANES_FIRST)
 
 
+def padded(shape: tuple[int, ...]) -> tuple[int, ...]:
+    """A table's shape, with rows of whole pieces. Those need no mask, and a load can take them from a recent store."""
+    return (*shape[:-1], shape[-1] + -shape[-1] % _PIECE) if len(shape) > 1 and shape[-1] > 2 else shape
+
+
 @dataclasses.dataclass(eq=False)
 class Buffer:
-    """Every index must be in range."""
+    """Every index must be in range. `room` is the shape with its padding, which may hold anything."""
 
     builder: Builder
     pointer: str
     shape: tuple[int, ...]
     dtype: np.dtype
     order: Order
+    room: tuple[int, ...] = ()
 
     def __post_init__(self) -> None:
+        self.room = self.room or self.shape
         self.kept = np.dtype(np.uint8) if self.dtype == BOOL else self.dtype
         self.loads: list[tuple[Index, int]] | None = None  # if a list: each index read, and in how deep a scope
 
     @classmethod
     def allocate(cls, builder: Builder, shape: tuple[int, ...], dtype: np.dtype, order: Order) -> "Buffer":
-        size = math.prod(shape) * dtype.itemsize * (builder.lanes if order.varies else 1)
+        room = padded(shape) if order is Order.LANES_FIRST else shape
+        size = math.prod(room) * dtype.itemsize * (builder.lanes if order.varies else 1)
         if size <= _MOST_ON_STACK:
-            return cls(builder, builder.stack(f"[{max(size, 1)} x i8]"), shape, dtype, order)
+            return cls(builder, builder.stack(f"[{max(size, 1)} x i8]"), shape, dtype, order, room)
         name, offset = builder.name("s"), builder.scratch_bytes
         builder.entry.append(f"{name} = getelementptr inbounds i8, ptr %scratch, i64 {offset}")
         builder.scratch_bytes += -(-size // 64) * 64
-        return cls(builder, name, shape, dtype, order)
+        return cls(builder, name, shape, dtype, order, room)
 
     @property
     def nbytes(self) -> int:
@@ -83,6 +91,9 @@ class Buffer:
         for index, value in entries:
             start, column, _ = self._locate(index)
             rows[start][column] = builder.cast("zext", value, self.kept)
+            if self.order is Order.LANES_FIRST and len(index) > 1 and index[-1] == self.shape[-1] - 1:
+                spare = range(column + 1, column + 1 + padded(self.shape)[-1] - self.shape[-1])
+                rows[start] |= dict.fromkeys(spare[: self.room[-1] - self.shape[-1]], rows[start][column])
         for start, row in rows.items():
             in_pieces = self.order is Order.LANES_FIRST and len(row) > 1 and max(row) - min(row) + 1 == len(row)
             for first in range(min(row), max(row) + 1, _PIECE) if in_pieces else ():
@@ -107,9 +118,9 @@ class Buffer:
             return flat, 0, 1
         split = max((axis + 1 for axis, position in enumerate(index) if isinstance(position, Value)), default=0)
         start: Position = 0
-        for position, size in zip(index[:split], self.shape, strict=False):
+        for position, size in zip(index[:split], self.room, strict=False):
             start = builder.add(builder.times(start, size), position)
-        for known, size in zip(index[split:], self.shape[split:], strict=True):
+        for known, size in zip(index[split:], self.room[split:], strict=True):
             assert isinstance(known, int)
             column, length = column * size + known, length * size
         return builder.times(start, length), column, length
@@ -121,7 +132,7 @@ class Buffer:
         """One, or one for each lane."""
         builder, kind = self.builder, scalar_type(self.kept)
         step = builder.lanes if self.order is Order.LANES_LAST else 1
-        apart = {Order.LANES_LAST: 1, Order.LANES_FIRST: math.prod(self.shape)}.get(self.order, 0)
+        apart = {Order.LANES_LAST: 1, Order.LANES_FIRST: math.prod(self.room)}.get(self.order, 0)
         offsets = builder.position(builder.times(start, step))
 
         def pointer(lane: int) -> str:

@@ -1,9 +1,10 @@
 """The two compiled calls that the runner makes, with one tile on each local device.
 
-States and saves go in and out by name.
+States and saves go in and out by name, and states stay packed in between.
 """
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -20,6 +21,7 @@ from ppjax.engine.outline import Outline
 from ppjax.engine.replicate import Replicate
 from ppjax.engine.task import State, Task
 from ppjax.engine.tile import Tile
+from ppjax.kernel.packing import is_packed, pack, unpack
 from ppjax.tracing import compiling
 
 SHARED, SPLIT, _SAVES = PartitionSpec(), PartitionSpec("tile"), PartitionSpec(None, "tile")
@@ -40,6 +42,15 @@ class Calls(NamedTuple):
     @property
     def slots(self) -> int:
         return _slots(self.layout)
+
+    def to_host(self, state: Named) -> Named:
+        """A copy, with replicates on the first axis."""
+        return jax.tree.map(np.array, unpack(jax.tree.map(np.asarray, state)))
+
+    def from_host(self, state: Named, like: Named) -> Named:
+        packed = tuple(name for name, leaf in like.items() if is_packed(leaf))
+        state = place(state, self.mesh, SPLIT)
+        return _pack(self.layout, self.mesh, packed, state) if packed else state
 
 
 def local_mesh(most: int | None = None) -> Mesh:
@@ -97,12 +108,21 @@ def _advance(task: Task, layout: Layout, mesh: Mesh, firsts: Any, state: Named, 
     def on_one_device(task: Task, firsts: Array, state: Named, span: tuple[Array, ...]) -> tuple[Named, Named]:
         tile = Tile(Replicate(task), layout, firsts[0])
         like = tile.init(jnp.int64(0))  # only for its structure
-        new, saved = tile.advance(jax.tree.map(trees.with_key_like, from_names(state, like), like), *span)
+        state = from_names(state, unpack(like))
+        new, saved = tile.advance(jax.tree.map(trees.with_key_like, state, like), *span)
         return _stored(new), by_name(saved)
 
     specs = (SHARED, SPLIT, SPLIT, SHARED), (SPLIT, _SAVES)
     return _on_each_device(on_one_device, mesh, *specs)(task, firsts, state, span)
 
 
+@functools.partial(jax.jit, static_argnums=(0, 1, 2))
+def _pack(layout: Layout, mesh: Mesh, names: tuple[str, ...], state: Named) -> Named:
+    def on_one_device(state: Named) -> Named:
+        return state | pack({name: state[name] for name in names}, layout.lanes, layout.scattered)
+
+    return _on_each_device(on_one_device, mesh, SPLIT, SPLIT)(state)
+
+
 def _stored(state: State) -> Named:
-    return by_name(trees.without_keys(state))
+    return by_name(trees.without_keys(state), is_packed)

@@ -11,7 +11,6 @@ import numpy as np
 from ppjax.core.errors import PPJaxError
 from ppjax.core.names import Named
 from ppjax.engine.task import Task
-from ppjax.runner import devices
 from ppjax.runner.devices import Calls
 from ppjax.storage.records import Record
 
@@ -81,7 +80,7 @@ class Job:
             self.done,
             tuple(self.stops[: self.written].tolist()),
             {name: leaf[: self.written] for name, leaf in self.saved.items()},
-            self._state_on_host() if with_state else None,
+            self.calls.to_host(self.state) if with_state and self.state else None,
         )
         return [whole.within(span.start, span.stop) for span in _merged(self.joined)]
 
@@ -93,7 +92,7 @@ class Job:
         self.joined += [member.replicates for member in arrivals]
         if not (stored := [member for member in arrivals if member.state is not None]):
             return
-        state = self._state_on_host()
+        state = self.calls.to_host(self.state)
         for member in stored:
             lanes = slice(member.replicates.start - self.first, member.replicates.stop - self.first)
             if _shapes(member.state or {}) != _shapes(state):
@@ -102,10 +101,7 @@ class Job:
                 state[name][lanes] = leaf
             for name, leaf in member.saved.items():
                 self._saves(name, leaf)[: len(leaf), lanes] = leaf
-        self.state = devices.place(state, self.calls.mesh, devices.SPLIT)
-
-    def _state_on_host(self) -> Named:
-        return {name: np.array(leaf) for name, leaf in (self.state or {}).items()}
+        self.state = self.calls.from_host(state, self.state)
 
     def _saves(self, name: str, like: np.ndarray) -> np.ndarray:
         if name not in self.saved:
