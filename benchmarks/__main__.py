@@ -1,6 +1,7 @@
 """Time ppjax against hand-written loops, and write report.md, results.json and speed.png."""
 
 import argparse
+import itertools
 import json
 import os
 import platform
@@ -9,12 +10,12 @@ import sys
 from importlib.metadata import version
 from pathlib import Path
 
+SUITES = "workloads", "grid", "utilities", "reverse", "networks", "learners"
+
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument(
-        "--suite", action="append", choices=["workloads", "grid", "reverse", "learners"], help="default: all"
-    )
+    parser.add_argument("--suite", action="append", choices=SUITES, help="default: all")
     parser.add_argument("--only", default="", metavar="REGEX", help="run the cases whose names match")
     parser.add_argument("--device", choices=["cpu", "gpu"], default="cpu")
     parser.add_argument("--quick", action="store_true", help="a few short cases, to check that the contenders agree")
@@ -28,23 +29,32 @@ def main() -> None:
 
     import jax
 
-    from benchmarks import cases, forward, learners, report, reverse
+    from benchmarks import cases, forward, learners, networks, own_utilities, report, reverse
+    from ppjax.tracing import compiling
 
     if jax.default_backend() != args.device:
         sys.exit("JAX sees no GPU; install the cuda extra, and numba-cuda")
-    suites = args.suite or ["workloads", "grid", "reverse", "learners"]
+    suites = args.suite or SUITES
     chosen = cases.WORKLOADS * ("workloads" in suites) + cases.GRID * ("grid" in suites)
     if args.quick or args.device == "gpu":
         chosen = cases.QUICK if args.quick else cases.GPU * bool(chosen)
     seconds, rounds = (0.05, 1) if args.quick else (args.seconds, args.rounds)
-    gradients, rules = (list(names)[: 1 if args.quick else None] for names in (reverse.CASES, learners.RULES))
+    first = slice(1 if args.quick else None)
     jobs = [("forward", case.name, forward.measure, (case, args.device, seconds, rounds)) for case in chosen]
+    on_cpu = own_utilities.SHAPES[first] * (args.device == "cpu")
+    if "utilities" in suites:
+        pairs = itertools.product(on_cpu, list(own_utilities.GAINS)[first])
+        jobs += [("utilities", gain, own_utilities.measure, (case, gain, seconds, rounds)) for case, gain in pairs]
     if "reverse" in suites:
-        jobs += [("reverse", name, reverse.measure, (name, 0.01 if args.quick else 1, rounds)) for name in gradients]
+        scale = 0.01 if args.quick else 1
+        jobs += [("reverse", name, reverse.measure, (name, scale, rounds)) for name in list(reverse.CASES)[first]]
+        jobs += [("differences", it.name, reverse.measure_against_differences, (it, seconds, rounds)) for it in on_cpu]
+    if "networks" in suites:
+        jobs += [("networks", "network", networks.measure, (it, seconds, rounds)) for it in networks.REPLICATES[first]]
+        jobs += [("metrics", "network's metrics", networks.measure_metrics, (rounds,))]
     if "learners" in suites:
-        jobs += [
-            ("learners", name, learners.measure, (name, batch, seconds, rounds)) for name in rules for batch in (1, 500)
-        ]
+        pairs = itertools.product(list(learners.RULES)[first], (1, 500))
+        jobs += [("learners", name, learners.measure, (name, batch, seconds, rounds)) for name, batch in pairs]
 
     results: dict[str, list] = {}
     args.out.mkdir(parents=True, exist_ok=True)
@@ -53,7 +63,7 @@ def main() -> None:
     for kind, name, measure, arguments in jobs:
         if re.search(args.only, name):
             print(f"{kind}: {name}", file=sys.stderr, flush=True)
-            jax.clear_caches()  # so that each case pays for its own compiling
+            compiling.clear_caches()  # so that each case pays for its own compiling
             results.setdefault(kind, []).append(measure(*arguments))
             (args.out / "results.json").write_text(json.dumps({"machine": machine, **results}, indent=1))
 

@@ -64,7 +64,7 @@ def _vmapped(case: Case, c0: float, steps: int, keys: jax.Array, data: tuple[jax
     def population(k: jax.Array, carry: tuple) -> tuple:
         theta, x, key = carry
         key, for_agents, for_learner = jax.random.split(key, 3)
-        i = _jax_subset(for_agents, case.m, case.active)
+        i = jax_subset(for_agents, case.m, case.active)
         gain = (y[i] - jax.nn.sigmoid(x[i] @ theta))[:, None] if case.logistic else 1
         x = x.at[i].set(x[i] + ALPHA * case.movable * (gain * theta - (x[i] - base[i]) / EPS))
         i = jax.random.randint(for_learner, (case.batch,), 0, case.m)
@@ -76,7 +76,7 @@ def _vmapped(case: Case, c0: float, steps: int, keys: jax.Array, data: tuple[jax
     return jax.vmap(lambda key: jax.lax.fori_loop(1, steps + 1, step, (jnp.zeros(case.d), start, key))[0])(keys)
 
 
-def _jax_subset(key: jax.Array, m: int, active: int) -> jax.Array | slice:
+def jax_subset(key: jax.Array, m: int, active: int) -> jax.Array | slice:
     if active == m:
         return slice(None)
     if active > 32:

@@ -63,6 +63,34 @@ def reverse(rows: list[Row]) -> str:
     return _table("Case | Steps × replicates | Forward, s | Gradient, s | Ratio | Peak, MB", map(cells, rows))
 
 
+def differences(rows: list[Row]) -> str:
+    def cells(row: Row) -> list[str]:
+        ours, theirs = row["seconds"]["pp.gradient"], row["seconds"]["Numba"]
+        return [row["name"], f"{ours:.2f}", f"{theirs:.2f}", f"**{theirs / ours:.1f}**"]
+
+    return _table("Case | `pp.gradient`, s | Four Numba runs, s | Ratio", map(cells, rows))
+
+
+def utilities(rows: list[Row]) -> str:
+    cells = ([row["name"], _figures(row["ns"]["pp.run"]), f"**{_ratio(row, 'Numba', 'pp.run'):.2f}**"] for row in rows)
+    return _table("Case | `pp.run`, ns | × Numba for U_lg", cells)
+
+
+def networks(rows: list[Row]) -> str:
+    def cells(row: Row) -> list[str]:
+        return [
+            str(row["replicates"]),
+            _figures(row["ns"]["pp.run"] / 1e3),
+            f"**{_ratio(row, 'plain JAX', 'pp.run'):.2f}**",
+        ]
+
+    return _table("Replicates | `pp.run`, µs | × plain JAX", map(cells, rows))
+
+
+def metrics(rows: list[Row]) -> str:
+    return _table("For a network | Seconds", ([name, f"{time:.3f}"] for row in rows for name, time in row.items()))
+
+
 def learners(rows: list[Row]) -> str:
     cells: dict[str, list[str]] = {}
     for row in rows:

@@ -1,12 +1,14 @@
-"""What `jax.grad` costs beside the forward run, both under the user's own `jit`."""
+"""What a gradient costs: beside the forward run, and beside central differences of the Numba loop."""
 
 from typing import Any
 
 import jax
+import jax.numpy as jnp
+import numpy as np
 
 import ppjax as pp
-from benchmarks import timing
-from benchmarks.cases import agents
+from benchmarks import compiled, timing
+from benchmarks.cases import C0, C1, Case, agents, build
 
 
 def credit_sized(eps: float) -> pp.Experiment:
@@ -14,19 +16,27 @@ def credit_sized(eps: float) -> pp.Experiment:
     return pp.presets.table(data=(x, y), strategic=[0, 5, 7], utility="logistic", eps=eps, l2=0.054)
 
 
+def own_costs(eps: float) -> pp.Experiment:
+    """Each agent's ε is a number to differentiate by, which takes reverse mode."""
+    utility = pp.LogisticUtility(pp.PerAgent(eps * jnp.ones(200)))
+    crowd = pp.GradientAscent(*agents(200, 3), utility, 0.05, active=5)
+    return pp.Experiment(pp.Problem(pp.LogisticLoss(0.5), crowd, np.zeros(3)), pp.SA(pp.InverseTime(C0, C1)))
+
+
 # name: how to build it from ε, steps, replicates
 CASES = {
     "gaussian": (lambda eps: pp.presets.gaussian(eps=eps), 10**6, 256),
     "credit-sized, U_lg": (credit_sized, 10**5, 32),
+    "small, U_lg, an ε for each agent": (own_costs, 10**4, 32),
 }
 
 
 def measure(name: str, scale: float, rounds: int) -> dict[str, Any]:
-    build, steps, replicates = CASES[name]
+    factory, steps, replicates = CASES[name]
     steps = max(round(steps * scale), 100)
 
     def error(eps: float) -> jax.Array:
-        return pp.simulate(build(eps), 0, steps=steps, replicates=replicates).mse[-1]
+        return pp.simulate(factory(eps), 0, steps=steps, replicates=replicates).mse[-1]
 
     with jax.enable_x64(True):
         forward, reverse = jax.jit(error), jax.jit(jax.grad(error))
@@ -38,3 +48,22 @@ def measure(name: str, scale: float, rounds: int) -> dict[str, Any]:
             {"forward": lambda: float(forward(0.1)), "reverse": lambda: float(reverse(0.1))}, rounds
         )
     return {"name": name, "steps": steps, "replicates": replicates, "seconds": times, "peak_megabytes": megabytes}
+
+
+def measure_against_differences(case: Case, duration: float, rounds: int) -> dict[str, Any]:
+    """`pp.gradient` in the step size's c0 and c1. Central differences take four runs, of which one is timed."""
+
+    def factory(c0: float, c1: float) -> pp.Experiment:
+        return build(**case.settings, c0=C0).replace(learner=pp.SA(pp.InverseTime(c0, c1)))
+
+    def ours() -> None:
+        pp.gradient(factory, {"c0": C0, "c1": C1}, steps=steps, replicates=case.replicates)
+
+    def theirs(steps: int) -> None:
+        compiled.numba_loop(case, C0, steps, case.replicates, 3)
+
+    theirs(1)
+    steps = 2 * timing.steps_for(theirs, duration)
+    ours()
+    times = timing.interleaved({"pp.gradient": ours, "Numba": lambda: theirs(steps)}, rounds)
+    return {"name": case.name, "steps": steps, "seconds": times | {"Numba": 4 * times["Numba"]}}

@@ -1,29 +1,34 @@
-"""Between a vector and some fixed columns of it, by slices, which cost less than indexing does."""
+"""Between a vector and some fixed columns of it, by splitting, which costs less than indexing, in derivatives too."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
 from ppjax.core.trees import Array
 
 
 def narrow(x: Array, columns: Sequence[int]) -> Array:
     """`x[columns]`, for ascending columns."""
-    return jnp.concatenate([x[start:stop] for start, stop, chosen in _runs(columns, len(x)) if chosen])
+    lengths, chosen = _runs(columns, len(x))
+    return jnp.concatenate(list(itertools.compress(lax.split(x, lengths), chosen)))
 
 
 def widen(values: Array, columns: Sequence[int], size: int) -> Array:
     """A vector of `size` with `values` in its ascending `columns`. Elsewhere it has −0, which adds at no cost."""
-    pieces, used = [], 0
-    for start, stop, chosen in _runs(columns, size):
-        pieces.append(values[used : used + stop - start] if chosen else np.full(stop - start, -0.0))
-        used += chosen * (stop - start)
-    return jnp.concatenate(pieces)
+    lengths, chosen = _runs(columns, size)
+    pieces = iter(lax.split(values, list(itertools.compress(lengths, chosen))))
+    return jnp.concatenate(
+        [
+            next(pieces) if is_chosen else np.full(length, -0.0)
+            for length, is_chosen in zip(lengths, chosen, strict=True)
+        ]
+    )
 
 
-def _runs(columns: Sequence[int], size: int) -> Iterator[tuple[int, int, bool]]:
-    for chosen, group in itertools.groupby(range(size), set(columns).__contains__):
-        run = list(group)
-        yield run[0], run[-1] + 1, chosen
+def _runs(columns: Sequence[int], size: int) -> tuple[list[int], list[bool]]:
+    """The length of each stretch of neighbours that are all chosen or all not, and which of those it is."""
+    runs = [(len(list(run)), chosen) for chosen, run in itertools.groupby(range(size), set(columns).__contains__)]
+    return [length for length, _ in runs], [chosen for _, chosen in runs]

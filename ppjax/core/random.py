@@ -20,6 +20,7 @@ _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 _CHILDREN = np.uint64(0x243F6A8885A308D3)  # keeps a stream's sub-streams apart from its words
 
 
+@jax.jit  # as are the other long ones, so that JAX traces them once
 def word(state: Any, position: Any) -> Array:
     """Word number `position` of the SplitMix64 stream that starts from `state`."""
     z = state + (jnp.asarray(position).astype(jnp.uint64) + np.uint64(1)) * _GOLDEN
@@ -80,6 +81,7 @@ def normal(key: Array, shape: Shape = ()) -> Array:
     return normal_from_words(_words(key, shape)).astype(jnp.float64)
 
 
+@jax.jit
 def normal_from_words(words: Array) -> Array:
     """Box–Muller, with 40 bits for the radius and 24 for the angle."""
     radius_bits = (words >> np.uint64(24)).astype(jnp.int64).astype(jnp.float32)

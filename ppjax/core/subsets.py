@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from ppjax.core import random
+from ppjax.core import random, rows
 from ppjax.core.trees import Array
 
 _MOST_COMPARED = 40  # draws that are compared in pairs whatever the size
@@ -18,10 +18,8 @@ def subset(stream: Array, size: int, count: int) -> Array:
     Floyd's algorithm: draw j is uniform up to its own ceiling, and takes that ceiling instead if
     it is already in the subset. Every subset is equally likely, though not every order.
     """
-    slots = np.arange(count, dtype=np.uint32)
-    ceilings = slots + np.uint32(size - count)
-    draws = random.index_from_words(random.word(stream, slots), ceilings + np.uint64(1))
-    if _uses_table(size, count):
+    slots, (draws, ceilings) = np.arange(count, dtype=np.uint32), _draws(stream, size, count)
+    if uses_table(size, count):
         return _resolve_by_table(draws, size)
 
     def settle(slot: Array | int, picks: Array) -> Array:
@@ -32,12 +30,30 @@ def subset(stream: Array, size: int, count: int) -> Array:
     return functools.reduce(lambda picks, slot: settle(slot, picks), range(count - 1), draws)
 
 
+def subset_one_by_one(stream: Array, size: int, count: int) -> Array:
+    """The same indices, by marking each in a table as it is taken."""
+
+    def pick(taken: Array, offer: tuple[Array, Array]) -> tuple[Array, Array]:
+        draw, ceiling = offer
+        chosen = jnp.where(rows.take(taken, draw), ceiling, draw)
+        return rows.scatter(taken, chosen, jnp.array(True)), chosen
+
+    return lax.scan(pick, jnp.zeros(size, bool), _draws(stream, size, count))[1]
+
+
+def _draws(stream: Array, size: int, count: int) -> tuple[Array, Array]:
+    """Each draw, and its ceiling."""
+    slots = jnp.arange(count, dtype=jnp.uint32)
+    ceilings = slots + np.uint32(size - count)
+    return random.index_from_words(random.word(stream, slots), ceilings.astype(jnp.uint64) + np.uint64(1)), ceilings
+
+
 def scratch_bytes(size: int, count: int) -> int:
     """The memory that drawing one subset takes."""
-    return 8 * count + 4 * size * _uses_table(size, count)
+    return 8 * count + 4 * size * uses_table(size, count)
 
 
-def _uses_table(size: int, count: int) -> bool:
+def uses_table(size: int, count: int) -> bool:
     """If marking a table of all `size` is less work than comparing pairs."""
     return count > _MOST_COMPARED and count * count > size
 

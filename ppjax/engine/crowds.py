@@ -7,19 +7,18 @@ from typing import Any, TypeAlias
 import jax
 import jax.numpy as jnp
 
-from ppjax.core import random, rows, trees
+from ppjax.core import random, rows, subsets, trees
 from ppjax.core.streams import Purpose, Streams
-from ppjax.core.subsets import subset
 from ppjax.core.trees import Array, PyTree
 from ppjax.engine.task import State
 from ppjax.engine.traits import Traits
-from ppjax.kernel.hints import prefetch
+from ppjax.kernel.hints import either, prefetch
 from ppjax.model.agents.protocol import Chain, Context
 from ppjax.model.learners.protocol import Learner
 from ppjax.model.problem import Problem
 from ppjax.tracing import dataflow
 
-_MOST_FORESEEN = 40
+_MOST_FORESEEN = 40  # rows of a step; more would push each other out of the cache
 
 # Given a new value and the old one, picks what is stored. A round can then be void at no extra cost.
 Keep: TypeAlias = Callable[[PyTree, PyTree], PyTree]
@@ -50,8 +49,8 @@ class Copies:
             agents = jax.tree.map(lambda x: jax.lax.dynamic_slice_in_dim(x, (k - 1) % turns * batch, batch), agents)
         return jax.vmap(self.chain.sample)(agents)
 
-    def foresee(self, agents: PyTree, rounds: PyTree, samples: None, k: Array) -> Array:
-        return k
+    def foresee(self, agents: PyTree, draws: PyTree, later: PyTree) -> PyTree:
+        return draws
 
 
 class Members:
@@ -71,7 +70,7 @@ class Members:
         """Who is active in each round, if not everyone, and their noise."""
 
         def one_round(number: Array, stream: Array) -> tuple[Array | None, PyTree]:
-            who = subset(stream, self.size, self.active) if self.active < self.size else None
+            who = self._subset(stream) if self.active < self.size else None
             slots = jnp.arange(self.active) + number * self.active
             if who is not None and self._has_own_streams():
                 slots = who + number * self.size
@@ -109,12 +108,15 @@ class Members:
     def sample(self, agents: PyTree, who: Array, k: Array) -> PyTree:
         return self._each(lambda agent, state: agent.sample(state), who, _rows(agents, who))
 
-    def foresee(self, agents: PyTree, rounds: PyTree, samples: Array, k: Array) -> Array:
-        """Ask for the rows that a later step, whose noise this is, will read. Many would push each other out."""
-        (who, _), states, traits = rounds, jax.tree.leaves(agents), self.traits.tables
+    def foresee(self, agents: PyTree, draws: PyTree, later: PyTree) -> PyTree:
+        """`draws` of rounds and samples, which ask for the rows that the `later` ones will read."""
+        ((who, noise), sampled), ((next_who, _), next_sampled) = draws, later
+        states, traits = jax.tree.leaves(agents), self.traits.tables
         if who is not None and who.size <= _MOST_FORESEEN:
-            k = prefetch(k, who, states + traits * self._moves_by_traits)
-        return prefetch(k, samples, states + traits) if who is not None and samples.size <= _MOST_FORESEEN else k
+            who = prefetch(who, next_who, states + traits * self._moves_by_traits)
+        if who is not None and sampled.size <= _MOST_FORESEEN:
+            sampled = prefetch(sampled, next_sampled, states + traits)
+        return (who, noise), sampled
 
     @functools.cached_property
     def _moves_by_traits(self) -> bool:
@@ -126,6 +128,12 @@ class Members:
             return self.population.agent(traits).step(state, self.theta0, noise, context)
 
         return dataflow.depends_on(move, rows.row(self.population.traits(), 0))
+
+    def _subset(self, stream: Array) -> Array:
+        at_once = functools.partial(subsets.subset, stream, self.size, self.active)
+        if not subsets.uses_table(self.size, self.active):
+            return at_once()
+        return either(functools.partial(subsets.subset_one_by_one, stream, self.size, self.active), at_once)
 
     def _each(self, method: Callable[..., PyTree], who: Array | None, *args: PyTree) -> PyTree:
         """`method(agent, …)` for the agents numbered in `who`, or for all."""

@@ -24,8 +24,8 @@ def run_until(replicate: Any, block: int, done: Array, stop: Array, root: Array,
         noise = jax.vmap(replicate.draw, (None, 0))(root, origin + 1 + jnp.arange(block))
 
         def step(at: Array, state: PyTree) -> PyTree:
-            k = replicate.foresee(state, rows.row(noise, at + _AHEAD), origin + 1 + at)
-            return replicate.step(state, rows.row(noise, at), k)
+            now = replicate.foresee(state, rows.row(noise, at), rows.row(noise, at + _AHEAD))
+            return replicate.step(state, now, origin + 1 + at)
 
         return lax.fori_loop(begin, end, step, state)
 

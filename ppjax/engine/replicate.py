@@ -64,9 +64,10 @@ class Replicate:
         totals = terms if state.totals is None else _keep_if(live)(trees.add(state.totals, terms), state.totals)
         return state._replace(totals=totals)
 
-    def foresee(self, state: State, noise: Noise, k: Array) -> Array:
-        """k, with a hint to the kernel that a step with this noise is coming."""
-        return self.crowd.foresee(state.agents, noise.rounds, noise.samples, k)
+    def foresee(self, state: State, noise: Noise, later: Noise) -> Noise:
+        """`noise`, with a hint to the kernel that a step with the `later` noise is coming."""
+        rounds, samples = self.crowd.foresee(state.agents, noise[:2], later[:2])
+        return Noise(rounds, samples, noise.learner)
 
     def save(self, state: State, k: Array) -> Saved:
         return self.task.measure(state, k)

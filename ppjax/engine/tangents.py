@@ -16,6 +16,7 @@ from ppjax.engine.task import Task
 from ppjax.tracing import traces
 
 Inputs: TypeAlias = list[Any]  # the seed, and every traced value that a replicate reads
+Pair: TypeAlias = tuple[PyTree, PyTree]  # values, and their slopes
 
 
 class Methods(NamedTuple):
@@ -25,7 +26,7 @@ class Methods(NamedTuple):
     init: Callable[..., PyTree]
     draw: Callable[..., PyTree]
     step: Callable[..., PyTree]
-    foresee: Callable[..., Array]
+    foresee: Callable[..., PyTree]
     save: Callable[..., PyTree]
 
 
@@ -48,7 +49,7 @@ class TracedReplicate:
         state, noise = trace("init", replicate.init, root, k), trace("draw", replicate.draw, root, k)
         trace("step", replicate.step, state, noise, k)
         trace("step if live", Replicate(task, reversible=True).step, state, noise, k, jnp.bool(True))
-        trace("foresee", replicate.foresee, state, noise, k)
+        trace("foresee", replicate.foresee, state, noise, noise)
         self.in_loop = range(len(found))
         trace("save", lambda *args: by_name(replicate.save(*args)), state, k)
 
@@ -72,19 +73,21 @@ class WithTangents:
         self.carried = [number for number in self.moving if number in replicate.in_loop]  # these come first
 
     def given(self, inputs: Inputs) -> Methods:
-        def push(which: Sequence[int], method: Callable[..., PyTree], *pairs: tuple[PyTree, PyTree]) -> PyTree:
+        def push(which: Sequence[int], method: Callable[..., PyTree], *pairs: Pair) -> PyTree:
             values, slopes = [pair[0] for pair in pairs], [pair[1] for pair in pairs]
             return with_slopes(
                 lambda inputs, values: method(self.replicate.given(inputs), *values), inputs, which, values, slopes
             )
 
-        def foresee(state: tuple[PyTree, PyTree], noise: tuple[PyTree, PyTree], k: Array) -> Array:
-            values, slopes = state
+        def foresee(state: Pair, noise: Pair, later: Pair) -> Pair:
+            (values, slopes), hinted = state, noise[0]
             for number in range(len(numbers(inputs, self.carried))):
-                k = self.replicate.given(inputs).foresee(_merged(values, rows.row(slopes, number)), noise[0], k)
-            return self.replicate.given(inputs).foresee(values, noise[0], k)
+                hinted = self.replicate.given(inputs).foresee(
+                    _merged(values, rows.row(slopes, number)), hinted, later[0]
+                )
+            return self.replicate.given(inputs).foresee(values, hinted, later[0]), noise[1]
 
-        def save(state: tuple[PyTree, PyTree], k: Array) -> PyTree:
+        def save(state: Pair, k: Array) -> PyTree:
             count = len(numbers(inputs, self.moving))
             padded = jax.tree.map(lambda it: jnp.pad(it, [(0, count - len(it))] + [(0, 0)] * (it.ndim - 1)), state[1])
             return push(self.moving, lambda it, state: it.save(state, k), (state[0], padded))

@@ -7,8 +7,7 @@ import jax.numpy as jnp
 from ppjax.core import rows, trees
 from ppjax.core.trees import Array
 
-# In bytes. Smaller tables stay in cache, and larger ones are slow to copy for each call.
-_PACKED = range(64 << 10, 8 << 20)
+_MOST_PACKED = 8 << 20  # bytes, past which the table is slow to copy for each call
 
 
 class Traits:
@@ -17,7 +16,9 @@ class Traits:
     def __init__(self, arrays: list[Array], few_active: bool) -> None:
         self.arrays = arrays = [jnp.asarray(array) for array in arrays]
         floats = [number for number, array in enumerate(arrays) if array.dtype == float]
-        self.packed = floats if few_active and trees.nbytes([arrays[number] for number in floats]) in _PACKED else []
+        self.packed = (
+            floats if few_active and trees.nbytes([arrays[number] for number in floats]) < _MOST_PACKED else []
+        )
         self.tables = [array for number, array in enumerate(arrays) if number not in self.packed]
         if self.packed:
             table = jnp.concatenate([arrays[number].reshape(len(arrays[0]), -1) for number in floats], axis=1)

@@ -5,6 +5,7 @@ reads costs nothing, and a change of shape is only a change of index.
 """
 
 import contextlib
+import dataclasses
 import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -34,6 +35,7 @@ class Array:
         self.varying: bool = any(source.varying for source in self.sources)
         self.depth: int = 1 + max((source.depth for source in self.sources), default=0)
         self.buffer: Buffer | None = None
+        self.repeated = set[int]()  # axes along which it is known not to change
 
     @classmethod
     def stored(cls, buffer: Buffer) -> "Array":
@@ -57,6 +59,7 @@ class Array:
             return buffer.load(index, pieces)
 
         array = cls(builder, values.shape, values.dtype, entry, view=True)
+        array.repeated = {axis for axis, size in enumerate(values.shape) if alike and size > 1}
         return array
 
     @property
@@ -66,6 +69,10 @@ class Array:
     @property
     def is_small(self) -> bool:
         return self.size <= UNROLLED
+
+    @property
+    def is_uniform(self) -> bool:
+        return not self.varying and all(size == 1 or axis in self.repeated for axis, size in enumerate(self.shape))
 
     def __getitem__(self, index: Index) -> Value:
         if index not in self.entries:
@@ -111,20 +118,31 @@ def every_index(builder: Builder, shape: Sequence[int]) -> Iterator[list[Index]]
         yield [(*outer, *inner) for inner in itertools.product(*map(range, shape[axes:]))]
 
 
-def fill(buffer: Buffer, array: Array) -> None:
-    if array.size:
-        with every_index(buffer.builder, array.shape) as indices:
-            buffer.store([(index, array[index]) for index in indices])
-
-
-def fill_in_place(buffer: Buffer, array: Array) -> bool:
-    """`fill`, for an array that may read `buffer`. Does nothing, and says so, if it would read what it has written."""
-    builder, buffer.loads = buffer.builder, []
-    with builder.inner() as trial, every_index(builder, array.shape) as indices:
+def fill(buffer: Buffer, array: Array) -> Index:
+    """Returns one of the indices that the last loop's turn writes to."""
+    if not array.size:
+        return ()
+    if buffer.order is Order.LANES_FIRST and array.is_uniform:  # any order will do, and this one has whole vectors
+        value, buffer = array[(0,) * len(array.shape)], dataclasses.replace(buffer, order=Order.LANES_LAST)
+        with every_index(buffer.builder, buffer.room) as indices:
+            buffer.store([(index, value) for index in indices])
+        return ()
+    with every_index(buffer.builder, array.shape) as indices:
         buffer.store([(index, array[index]) for index in indices])
+    return indices[0]
+
+
+def in_place(buffer: Buffer, write: Callable[[], Index]) -> bool:
+    """Emit `write`, which is like `fill` and may read `buffer`, unless it might read what it has written."""
+    builder, buffer.loads = buffer.builder, []
+    with builder.inner() as trial:
+        turn = [(axis, at) for axis, at in enumerate(write()) if isinstance(at, Value)]
     loads, buffer.loads = buffer.loads, None
-    loops = [(axis, at) for axis, at in enumerate(indices[0]) if isinstance(at, Value)]
-    if any(index[axis] is not at for index, depth in loads for axis, at in loops if at.scope.depth <= depth):
+    if any(index[axis] is not at for index, scope in loads for axis, at in turn if scope.is_within(at.scope)):
         return False
     builder.do(*trial.lines)
     return True
+
+
+def fill_in_place(buffer: Buffer, array: Array) -> bool:
+    return in_place(buffer, lambda: fill(buffer, array))

@@ -25,7 +25,7 @@ def _in_float64(function: Function) -> Function:
     return lambda x: function(x.astype(jnp.float64)).astype(x.dtype)
 
 
-def _series(x: Array, coefficients: Sequence[Any]) -> Array:
+def _series(x: Array, coefficients: Sequence[Any] | np.ndarray) -> Array:
     return functools.reduce(lambda total, term: total * x + term, reversed(coefficients))
 
 
@@ -150,16 +150,15 @@ def digamma(x: Array) -> Array:
 
 
 def _fitted(function: Callable[[np.ndarray], np.ndarray], low: float, high: float, terms: int) -> Function:
-    """The Chebyshev series of `function` on an interval. Many nodes average its rounding errors out."""
+    """The Chebyshev series of `function` on an interval, in powers. Many nodes average its rounding errors out."""
     angles = (np.arange(1024) + np.longdouble(0.5)) * (np.arccos(np.longdouble(-1)) / 1024)
     values = function((low + (high - low) * (np.cos(angles) + 1) / 2).astype(float))
-    first, *rest = (np.cos(np.arange(terms)[:, None] * angles) @ values / 512).astype(float)
+    chebyshev = np.cos(np.arange(terms)[:, None] * angles) @ values / 512
+    powers = np.polynomial.chebyshev.cheb2poly([chebyshev[0] / 2, *chebyshev[1:]]).astype(float)
 
     def evaluate(x: Array) -> Array:
-        twice, later, last = x * (4 / (high - low)) - 2 * (high + low) / (high - low), 0.0, 0.0
-        for coefficient in reversed(rest):
-            later, last = twice * later + (coefficient - last), later
-        return first / 2 + (twice / 2 * later - last)
+        t = x * (2 / (high - low)) - (high + low) / (high - low)
+        return _series(t * t, powers[::2]) + t * _series(t * t, powers[1::2])  # two short chains, side by side
 
     return evaluate
 

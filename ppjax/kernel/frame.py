@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
 
-from ppjax.kernel.arrays import UNROLLED, Array, ancestry, best_order, fill, fill_in_place
+from ppjax.kernel.arrays import UNROLLED, Array, ancestry, best_order, fill, fill_in_place, in_place
 from ppjax.kernel.ir import Builder, Index, Unsupported, Value
 from ppjax.kernel.memory import Buffer, Order
 from ppjax.kernel.steps import Body, Variable, Variation
@@ -65,14 +65,17 @@ class Frame:
         if (array.shape, tuple(axes)) == (tuple(shape), tuple(range(len(shape)))):
             return array
         kept = {axis for axis, size in zip(axes, array.shape, strict=True) if size > 1}
-        repeated = [axis for axis, size in enumerate(shape) if size > UNROLLED and axis not in kept]
-        if kept and repeated and not (array.is_small and max(kept) < repeated[0]):
+        kept -= {axes[axis] for axis in array.repeated}
+        looped = [axis for axis, size in enumerate(shape) if size > UNROLLED and axis not in kept]
+        if kept and looped and not (array.is_small and max(kept) < looped[0]):
             self.settle(array)  # or a loop would work it out at every turn
 
         def entry(index: Index) -> Value:
             return array[tuple(index[axis] if axis in kept else 0 for axis in axes)]
 
-        return Array(self.builder, shape, array.dtype, entry, [array], view=True)
+        spread = Array(self.builder, shape, array.dtype, entry, [array], view=True)
+        spread.repeated = {axis for axis, size in enumerate(shape) if size > 1} - kept
+        return spread
 
     def allocate(self, like: Variable | Array, varying: bool) -> Buffer:
         buffer = Buffer.allocate(self.builder, like.shape, like.dtype, self.order(like, varying))
@@ -129,6 +132,17 @@ class Frame:
             return buffer
         fill(buffer := self.allocate(array, varying), array)
         return buffer
+
+    def rewrite(self, table: Array, varying: bool, rows: Array, write: Callable[[Buffer], Index]) -> Buffer | None:
+        """Put this step's operand `rows` in its operand `table` as they are worked out, if that is safe."""
+        self.share(rows)
+        buffer, held = table.buffer, self.held
+        if buffer is None or buffer not in self.owns or buffer.order is not self.order(table, varying):
+            return None
+        self.held = [array for array in held if array is not table and array is not rows]
+        is_free = all(it.buffer is not buffer for it in ancestry(self._roots()))
+        self.held = held
+        return buffer if is_free and in_place(buffer, lambda: write(buffer)) else None
 
     def assign(self, buffers: Sequence[Buffer], arrays: Sequence[Array]) -> None:
         """Write all of `arrays` at once, though they may read `buffers`. It is a body's last act."""

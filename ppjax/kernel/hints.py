@@ -1,17 +1,29 @@
 """What traced code can tell the kernel. To any other engine, it does nothing."""
 
+from collections.abc import Callable
+
 import jax
 
-from ppjax.core.trees import Array
+from ppjax.core.trees import Array, PyTree
 
-PREFETCH = "ppjax_prefetch"
+PREFETCH, IN_KERNEL = "ppjax_prefetch", "ppjax_in_kernel"
 
 
-def prefetch(anchor: Array, rows: Array, tables: list[Array]) -> Array:
-    """Say that these `rows` of each table will soon be read. The hint is taken if the returned `anchor` is used."""
-    return ppjax_prefetch(anchor, rows.reshape(-1), *tables)
+def prefetch(now: Array, later: Array, tables: list[Array]) -> Array:
+    """The row numbers `now`. Each, as it is used, asks for the row of each table that stands in its place `later`."""
+    return ppjax_prefetch(now, later, *tables)
+
+
+def either(in_kernel: Callable[[], PyTree], otherwise: Callable[[], PyTree]) -> PyTree:
+    """For two ways to the very same result. The kernel is quick at a long loop of short turns, and XLA is not."""
+    return jax.lax.cond(ppjax_in_kernel(), in_kernel, otherwise)
 
 
 @jax.jit
-def ppjax_prefetch(anchor: Array, rows: Array, *tables: Array) -> Array:
-    return anchor + 0
+def ppjax_in_kernel() -> Array:
+    return jax.numpy.logical_not(True)
+
+
+@jax.jit
+def ppjax_prefetch(now: Array, later: Array, *tables: Array) -> Array:
+    return now + 0

@@ -22,9 +22,16 @@ class Unsupported(Exception):
 class Scope:
     """Straight code. A loop's or a branch's is joined to its parent's last, so the parent can grow meanwhile."""
 
-    depth: int = 0
+    outer: tuple["Scope", ...] = ()
     lines: list[str] = dataclasses.field(default_factory=list)
     memo: dict[Any, Any] = dataclasses.field(default_factory=dict)
+
+    @property
+    def depth(self) -> int:
+        return len(self.outer)
+
+    def is_within(self, other: "Scope") -> bool:
+        return other is self or other in self.outer
 
 
 @dataclasses.dataclass(eq=False, slots=True)
@@ -192,7 +199,7 @@ class Builder:
             self.scope = before
 
     def inner(self) -> contextlib.AbstractContextManager[Scope]:
-        return self.at(Scope(self.scope.depth + 1))
+        return self.at(Scope((*self.scope.outer, self.scope)))
 
     def join_loop(self, test: Scope, going_on: Value, body: Scope) -> None:
         head, inside, end = (self.name("b") for _ in range(3))

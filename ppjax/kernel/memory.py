@@ -8,10 +8,10 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from ppjax.kernel.ir import BOOL, Builder, Index, Position, Value, scalar_type
+from ppjax.kernel.ir import BOOL, Builder, Index, Position, Scope, Value, scalar_type
 
 _MOST_ON_STACK = 4096  # bytes of one array. LLVM keeps it in registers if every index is known
-_CACHED = 2 << 20  # bytes of a table, up to which a prefetch costs more than it saves
+_CACHED = 1 << 20  # bytes of a table, up to which a prefetch costs more than it saves
 _PIECE = 4  # entries of a row that a lane loads at once
 
 
@@ -45,7 +45,7 @@ class Buffer:
     def __post_init__(self) -> None:
         self.room = self.room or self.shape
         self.kept = np.dtype(np.uint8) if self.dtype == BOOL else self.dtype
-        self.loads: list[tuple[Index, int]] | None = None  # if a list: each index read, and in how deep a scope
+        self.loads: list[tuple[Index, Scope]] | None = None  # if a list: each index read, and where
 
     @classmethod
     def allocate(cls, builder: Builder, shape: tuple[int, ...], dtype: np.dtype, order: Order) -> "Buffer":
@@ -71,7 +71,7 @@ class Buffer:
                 builder.call("void", "llvm.prefetch.p0", pointer, "i32 0", "i32 3", "i32 1")
             return builder.constant(0, self.dtype)
         if self.loads is not None:
-            self.loads.append((index, builder.scope.depth))
+            self.loads.append((index, builder.scope))
         if self._is_one_access(start):
             varying = self.order is Order.LANES_LAST
             text = f"load {builder.type(self.kept, varying)}, {self._pointers(start, column)[0]}"
@@ -93,7 +93,9 @@ class Buffer:
             rows[start][column] = builder.cast("zext", value, self.kept)
             if self.order is Order.LANES_FIRST and len(index) > 1 and index[-1] == self.shape[-1] - 1:
                 spare = range(column + 1, column + 1 + padded(self.shape)[-1] - self.shape[-1])
-                rows[start] |= dict.fromkeys(spare[: self.room[-1] - self.shape[-1]], rows[start][column])
+                rows[start] |= dict.fromkeys(
+                    spare[: self.room[-1] - self.shape[-1]], Value("poison", self.kept, False, builder.root)
+                )
         for start, row in rows.items():
             in_pieces = self.order is Order.LANES_FIRST and len(row) > 1 and max(row) - min(row) + 1 == len(row)
             for first in range(min(row), max(row) + 1, _PIECE) if in_pieces else ():
@@ -153,29 +155,36 @@ def _load_rows(builder: Builder, pointers: list[str], dtype: np.dtype, count: in
     align = f"i32 {dtype.itemsize}"
     parts = [
         builder.call(piece, f"llvm.masked.load.{suffix}", it, align, mask, f"{piece} zeroinitializer")
-        for it in pointers
+        for it in pointers[::2] + pointers[1::2]
     ]
     while width < builder.lanes:
         pairs = zip(parts[::2], parts[1::2], strict=True)
         parts, width = [_shuffle(builder, kind, width, a, b, range(2 * width)) for a, b in pairs], 2 * width
-    for _ in range(2):
-        halves = [(range(odd, 2 * width, 2), at) for odd in (0, 1) for at in (0, 2)]
-        parts = [_shuffle(builder, kind, width, parts[at], parts[at + 1], order) for order, at in halves]
-    return [Value(part, dtype, True, builder.scope) for part in parts]
+    woven = _weave(builder, kind, (parts[0], parts[2]), (parts[1], parts[3]))
+    picks = ([column // 2 * 2 + at // 2 * 4 + at % 2 for at in range(width)] for column in range(_PIECE))
+    columns = (_shuffle(builder, kind, width, *woven[column % 2], order) for column, order in enumerate(picks))
+    return [Value(column, dtype, True, builder.scope) for column in columns]
 
 
 def _store_rows(builder: Builder, pointers: list[str], values: list[Value]) -> None:
     dtype, width = values[0].dtype, builder.lanes
     kind, (piece, mask, suffix) = scalar_type(dtype), _piece(builder, dtype, len(values))
     parts = [builder.operand(value, True).partition("> ")[2] for value in values] + ["poison"] * (_PIECE - len(values))
-    woven = [at + second * width for at in range(width) for second in (0, 1)]
-    for _ in range(2):
-        halves = [(at, order) for at in (0, 1) for order in (woven[:width], woven[width:])]
-        parts = [_shuffle(builder, kind, width, parts[at], parts[at + 2], order) for at, order in halves]
+    woven = _weave(builder, kind, (parts[0], parts[1]), (parts[2], parts[3]))
     for lane, pointer in enumerate(pointers):
-        part, first = divmod(lane * _PIECE, width)
-        row = _shuffle(builder, kind, width, parts[part], "poison", range(first, first + _PIECE))
+        at = lane - lane % 2
+        row = _shuffle(builder, kind, width, *woven[lane % 2], [at, at + 1, width + at, width + at + 1])
         builder.call("void", f"llvm.masked.store.{suffix}", f"{piece} {row}", pointer, f"i32 {dtype.itemsize}", mask)
+
+
+def _weave(builder: Builder, kind: str, *pairs: tuple[str, str]) -> list[tuple[str, str]]:
+    """The even entries of each pair of vectors, by turns, and then the odd ones. These are the cheapest shuffles."""
+    width = builder.lanes
+    orders = ([at - at % 2 + odd + at % 2 * width for at in range(width)] for odd in (0, 1))
+    return [
+        (_shuffle(builder, kind, width, *pairs[0], order), _shuffle(builder, kind, width, *pairs[1], order))
+        for order in orders
+    ]
 
 
 def _piece(builder: Builder, dtype: np.dtype, count: int) -> tuple[str, str, str]:

@@ -100,6 +100,8 @@ def _lower(equation: JaxprEqn, inputs: list[Variable], steps: list[Step]) -> lis
     if name == "jit" and params["name"] == hints.PREFETCH:
         steps.append(Step("prefetch", {}, inputs, [variable(it.aval) for it in equation.outvars], []))
         return steps[-1].outputs
+    if name == "jit" and params["name"] == hints.IN_KERNEL:
+        return [_constant(equation.outvars[0].aval, True)]
     if name in _CALLS:
         return _inline(params[_CALLS[name]], inputs, steps)
     if name == "custom_linear_solve":
@@ -140,7 +142,7 @@ class Variation:
             if step.name.startswith("scatter") and (flags[1] or self.lanes == 1):
                 self.scattered.add((step.inputs[0].shape, step.inputs[0].dtype))
             results = self.through(step, flags) if step.bodies else [any(flags)] * len(step.outputs)
-            results = flags[:1] if step.name == "prefetch" else results
+            results = [any(flags[:2])] if step.name == "prefetch" else results
             varying.update(variable for variable, varies in zip(step.outputs, results, strict=True) if varies)
         return tuple(variable in varying for variable in body.outputs)
 

@@ -113,6 +113,13 @@ class Compiled(Generic[R]):
         return _Executable(jax.jit(run, donate_argnums=donated, compiler_options=options or None), program.fingerprint)
 
 
+def clear_caches() -> None:
+    """Forget all that has been traced and compiled, by JAX too."""
+    _executables.entries.clear()
+    _traced.entries.clear()
+    jax.clear_caches()
+
+
 def signature(tree: PyTree) -> Hashable:
     """The shapes, names and sizes in `tree`, with no class or function object."""
     leaves, structure = jax.tree.flatten(tree)

@@ -136,7 +136,7 @@ class Fingerprint:
     def _derivative(self, equation: JaxprEqn) -> str:
         """A custom rule is Python until it is used, so use it. One that calls its own function is followed once."""
         source = _source(equation.params["call_jaxpr"])
-        if _PPJAX in source or source in self._expanding:
+        if _PPJAX in source or _is_jaxs_own(equation) or source in self._expanding:
             return ""
         self._expanding.append(source)
         try:
@@ -177,6 +177,16 @@ def _type(variable: Any) -> tuple[Any, ...]:
 
 def _source(program: Any) -> str:
     return getattr(program, "jaxpr", program).debug_info.func_src_info or ""
+
+
+def _is_jaxs_own(equation: JaxprEqn) -> bool:
+    """Whether a function and its rule stand in one file of JAX's. A user may give one of JAX's functions a new rule."""
+    parts = equation.params["call_jaxpr"], equation.params.get("jvp_jaxpr_fun")
+    return (
+        all(parts)
+        and len(files := {_source(it).partition(" at ")[2].rpartition(":")[0] for it in parts}) == 1
+        and _JAX in files.pop()
+    )
 
 
 def _is_users(program: Any) -> bool:

@@ -9,7 +9,7 @@ from scipy import special, stats
 
 from ppjax.core import random
 from ppjax.core.streams import Purpose, Streams, replicate_states, seed_words
-from ppjax.core.subsets import subset
+from ppjax.core.subsets import subset, subset_one_by_one
 from tests.helpers import assert_within_error
 
 pytestmark = pytest.mark.usefixtures("x64")
@@ -81,10 +81,11 @@ def test_every_subset_is_equally_likely():
     assert stats.chisquare(counts).pvalue > RARE
 
 
+@pytest.mark.parametrize("way", [subset, subset_one_by_one])
 @pytest.mark.parametrize(("size", "count"), [(5, 1), (6, 5), (200, 30), (41, 40), (200, 199), (10**5, 50)])
-def test_every_way_of_drawing_a_subset_is_floyds(size, count):
+def test_every_way_of_drawing_a_subset_is_floyds(size, count, way):
     streams = states(4, 5).ravel()
-    picks = jax.jit(jax.vmap(lambda stream: subset(stream, size, count)))(streams)
+    picks = jax.jit(jax.vmap(lambda stream: way(stream, size, count)))(streams)
     for state, found in zip(streams, picks.tolist(), strict=True):
         expected = []
         for ceiling, word in zip(

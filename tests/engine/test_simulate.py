@@ -60,11 +60,45 @@ def test_no_layout_changes_the_draws_and_that_includes_the_gpus(experiment, x64)
     needs = layouts.footprint(experiment, outline(unsolved_task(experiment, 3, "theta")))
     for_gpu = layouts.scan_layout(needs, 40, platform="gpu")
     assert (for_gpu.replicates, for_gpu.engine, for_gpu.unrolled) == (40, "scan", True)
-    kernels = [layouts.Layout(16, 16, lanes=16), layouts.Layout(3, 1, lanes=1)] * (jax.default_backend() == "cpu")
+    kernels = [layouts.Layout(16, 16, 16, needs.scattered), layouts.Layout(3, 1, 1, needs.scattered)] * (
+        jax.default_backend() == "cpu"
+    )
     expected = thetas(experiment, 3, steps=100, replicates=40, save_at=[7], engine="scan")
     is_gaussian = isinstance(experiment.problem.agents, pp.Autoregressive)  # whose draws are float32
     for layout in for_gpu, *kernels:
         np.testing.assert_allclose(forward(experiment, layout, 40), expected, rtol=1e-9, atol=1e-5 * is_gaussian)
+
+
+class Noisy(pp.Population):
+    centre: pp.PerAgent
+
+    def init(self, key, theta):
+        return 0.0 * self.centre
+
+    def draw(self, key):
+        return pp.random.index(key, 1000)
+
+    def step(self, state, theta, noise, context):
+        return state / 2 + self.centre + noise
+
+    def sample(self, state):
+        return state
+
+
+@pytest.mark.parametrize(("active", "stored"), [(7, 603.14443646), (45, 1145.70460890), (50, 1071.62601040)])
+def test_a_seed_gives_noisy_agents_the_draws_that_it_gave_in_f9f75d1(active, stored):
+    problem = pp.Problem(pp.SquaredLoss(), Noisy(pp.PerAgent(np.arange(200.0)), active=active), 0.0, target=None)
+    found = thetas(pp.Experiment(problem, pp.SA(0.1, agent_rounds=2)), steps=30, replicates=2, save_at=())
+    np.testing.assert_allclose(found[-1, 1], stored, rtol=1e-10)
+
+
+@pytest.mark.parametrize("engine", ["auto", "scan"])
+@pytest.mark.parametrize("preset", ["gaussian", "svm"])
+def test_it_runs_under_strict_promotion_of_dtypes_and_ranks(preset, engine):
+    experiment = getattr(pp.presets, preset)()
+    expected = thetas(experiment, steps=20, replicates=8, engine=engine)
+    with jax.numpy_dtype_promotion("strict"), jax.numpy_rank_promotion("raise"):
+        np.testing.assert_array_equal(thetas(experiment, steps=20, replicates=8, engine=engine), expected)
 
 
 def test_run_draws_as_simulate_does_on_any_number_of_threads_and_more_replicates_keep_the_first():

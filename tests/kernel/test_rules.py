@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from jax import lax
 
 import ppjax as pp
+from ppjax.core import rows
 from ppjax.kernel.ir import Unsupported
 from tests.kernel.against_jax import assert_as_jax, in_kernel
 
@@ -101,13 +102,13 @@ def test_sorting_and_choosing_among_ties_and_nans():
 @pytest.mark.parametrize("shape", [(5, 3), (30, 1), (30, 2), (30, 7), (6, 45)], ids=str)
 def test_an_index_out_of_range_does_what_jax_does(shape, dtype):
     def function(x, i, huge):
-        rows = x[::-1][: len(i)]
+        new = x[::-1][: len(i)]
         ends = [x.at[i].get(mode=mode) for mode in ("clip", "fill")] + [x[huge], x[i, i % 2], x[:, i[0]]]
-        ends += [lax.dynamic_slice(x, (i[0], i[1]), (2, 1)), lax.dynamic_update_slice(x, rows[:2], (huge, huge * 0))]
+        ends += [lax.dynamic_slice(x, (i[0], i[1]), (2, 1)), lax.dynamic_update_slice(x, new[:2], (huge, huge * 0))]
         ends += [
-            x.at[i].min(rows) if dtype == "bool" else x.at[i].add(rows),
-            x.at[i].max(rows, mode="clip"),
-            x.at[i[0]].set(rows[0]),
+            x.at[i].min(new) if dtype == "bool" else x.at[i].add(new),
+            x.at[i].max(new, mode="clip"),
+            x.at[i[0]].set(new[0]),
             x.at[huge, 0].set(x[0, 1 % shape[1]]),
         ]
         return [*ends, x.at[1, -1].set(x[0, 0]), jnp.take_along_axis(x, i[:, None], 0), x]
@@ -186,6 +187,32 @@ def test_the_samplers_draw_what_they_do_in_jax(kind):
     assert_as_jax(function, np.arange(8), lanes=[8], rtol=1e-11)
 
 
+MOVES = {
+    "own row": lambda old, table, who: old * 2 + jnp.tanh(old.sum(1, keepdims=True)),
+    "other columns": lambda old, table, who: old[:, ::-1] + old[:, :1],
+    "other rows": lambda old, table, who: old + old[::-1],
+    "rows of others": lambda old, table, who: old + rows.take(table, jnp.roll(who, 1)),
+    "all the table": lambda old, table, who: old + table[: len(who)] - table.mean(0),
+    "a view": lambda old, table, who: table[: len(who)],
+}
+
+
+@pytest.mark.parametrize("shape", [(50, 3), (50, 45), (5, 45)], ids=str)
+@pytest.mark.parametrize("move", MOVES)
+def test_rows_that_are_rewritten_in_place_read_only_old_values(move, shape):
+    def function(x, orders):
+        def turn(table, who):
+            return rows.scatter(table, who, MOVES[move](rows.take(table, who), table, who)), None
+
+        def remembering(table, who):
+            return turn(table, who)[0], rows.take(table, who)
+
+        return lax.scan(turn, x, orders), lax.scan(remembering, x, orders)
+
+    orders = np.argsort(normals(2, shape[0]))[..., 1:]
+    assert_as_jax(function, normals(*shape), orders, atol=1e-12)
+
+
 OPERATIONS = [
     lambda a, b, i: a * b + 1,
     lambda a, b, i: jnp.tanh(a - b[::-1]),
@@ -199,6 +226,8 @@ OPERATIONS = [
     lambda a, b, i: lax.cond(a[0, 0] > 0, lambda: a, lambda: b / 2),
     lambda a, b, i: lax.fori_loop(0, 2, lambda _, c: c / 2 + b, a),
     lambda a, b, i: a,
+    lambda a, b, i: a * jnp.exp(jnp.broadcast_to(b[i] / 9, a.shape)) + jnp.full(a.shape, i / 2) ** 2,
+    lambda a, b, i: jnp.ones(a.shape).at[i].set(b[0]),
 ]
 LINE = st.tuples(st.integers(0, len(OPERATIONS) - 1), *[st.integers(0, 2)] * 3)
 

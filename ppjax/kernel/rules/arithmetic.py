@@ -3,10 +3,14 @@
 import numpy as np
 
 from ppjax.kernel import scalars
-from ppjax.kernel.arrays import Array
+from ppjax.kernel.arrays import UNROLLED, Array
 from ppjax.kernel.frame import Frame, rule
 from ppjax.kernel.ir import Index, Value
 from ppjax.kernel.steps import Step
+
+# A loop that ends at one of these overlaps more of its turns than one that goes on to use the result. That is worth a
+# second pass while the arrays are in the cache.
+_SLOW, _MOST_STAGED = ("logistic", "tanh"), 4096
 
 
 @rule(*scalars.NAMES)
@@ -17,7 +21,12 @@ def _entry_by_entry(frame: Frame, step: Step, *operands: Array) -> Array:
     def entry(index: Index) -> Value:
         return scalars.apply(frame.builder, step.name, step.params, result.dtype, *[array[index] for array in arrays])
 
-    return frame.array(result, entry, *arrays)
+    repeated = set.intersection(*(array.repeated for array in arrays))
+    shape = [1 if axis in repeated else size for axis, size in enumerate(result.shape)]
+    made = Array(frame.builder, shape, result.dtype, entry, arrays)
+    if step.name in _SLOW and UNROLLED < made.size <= _MOST_STAGED:
+        frame.settle(made)
+    return frame.spread(made, result.shape)
 
 
 @rule("bitcast_convert_type", "random_wrap", "random_unwrap")

@@ -7,16 +7,16 @@ from collections.abc import Sequence
 from jax.lax import GatherScatterMode
 
 from ppjax.kernel import scalars
-from ppjax.kernel.arrays import Array, ancestry, every_index
+from ppjax.kernel.arrays import UNROLLED, Array, every_index
 from ppjax.kernel.frame import Frame, rule
 from ppjax.kernel.ir import INDEX, Builder, Index, Position, Unsupported, Value
+from ppjax.kernel.memory import Buffer
 from ppjax.kernel.steps import Step
 
-_CACHE_LINE = 64
 _COMBINING = {"add": "add", "sub": "sub", "mul": "mul", "min": "min", "max": "max"}
 
 
-def _position(builder: Builder, value: Value) -> Position:
+def as_position(builder: Builder, value: Value) -> Position:
     if not value.text.startswith("%"):
         return int(value.text)
     with builder.at(value.scope) as scope:
@@ -32,13 +32,13 @@ def _position(builder: Builder, value: Value) -> Position:
 
 def _window(builder: Builder, starts: dict[int, Value], shape: Sequence[int], sizes: Sequence[int]) -> list[Position]:
     """Its corner, moved inside."""
-    corner = (_position(builder, starts[axis]) if axis in starts else 0 for axis in range(len(shape)))
+    corner = (as_position(builder, starts[axis]) if axis in starts else 0 for axis in range(len(shape)))
     return [builder.clamp(at, whole - size) for at, whole, size in zip(corner, shape, sizes, strict=True)]
 
 
 def _is_inside(builder: Builder, starts: dict[int, Value], shape: Sequence[int], sizes: Sequence[int]) -> Value:
     wanted = (
-        (builder.position(_position(builder, start)), shape[axis] - sizes[axis]) for axis, start in starts.items()
+        (builder.position(as_position(builder, start)), shape[axis] - sizes[axis]) for axis, start in starts.items()
     )
     tests = [builder.compare("ule", at, most) for at, most in wanted]
     return functools.reduce(functools.partial(builder.binary, "and"), tests, builder.constant(True, bool))
@@ -95,7 +95,9 @@ def _gather(frame: Frame, step: Step, operand: Array, indices: Array) -> Array:
         filling = builder.constant(step.params["fill_value"], result.dtype)
         return builder.select(_is_inside(builder, starts, operand.shape, sizes), value, filling)
 
-    return frame.array(result, entry, operand, indices)
+    if is_view := builder.lanes == 1 and sizes[-1] > UNROLLED:  # long rows are as cheap to read where they are
+        frame.settle(indices)
+    return frame.array(result, entry, operand, indices, view=is_view)
 
 
 @rule("scatter", *(f"scatter-{name}" for name in _COMBINING))
@@ -106,10 +108,9 @@ def _scatter(frame: Frame, step: Step, operand: Array, indices: Array, updates: 
     windowed = _others(len(operand.shape), numbers.inserted_window_dims, numbers.operand_batching_dims)
     window = dict(zip(windowed, numbers.update_window_dims, strict=True))
     sizes = [updates.shape[window[axis]] if axis in window else 1 for axis in range(len(operand.shape))]
-    frame.settle(updates, indices)
-    buffer = frame.take(operand, any(it.varying for it in (operand, indices, updates)))
+    outer, mode = _others(len(updates.shape), numbers.update_window_dims), step.params["mode"]
 
-    def write(which: Index, entries: list[Index]) -> None:
+    def write_window(buffer: Buffer, which: Index, entries: list[Index]) -> Index:
         starts = {axis: indices[*which, at] for at, axis in enumerate(numbers.scatter_dims_to_operand_dims)}
         batch = {
             axis: which[at]
@@ -124,35 +125,37 @@ def _scatter(frame: Frame, step: Step, operand: Array, indices: Array, updates: 
             )
             if operation:
                 value = scalars.apply(builder, operation, {}, value.dtype, buffer.load(target, pieces), value)
-            if step.params["mode"] == GatherScatterMode.FILL_OR_DROP:
+            if mode == GatherScatterMode.FILL_OR_DROP:
                 value = builder.select(
                     _is_inside(builder, starts, operand.shape, sizes), value, buffer.load(target, pieces)
                 )
             stores.append((target, value))
         buffer.store(stores)
+        return stores[0][0]
 
-    outer = _others(len(updates.shape), numbers.update_window_dims)
-    order = [*outer, *numbers.update_window_dims]
-    if updates.size and operand.size:
+    def write(buffer: Buffer) -> Index:
+        order = [*outer, *numbers.update_window_dims]
         with every_index(builder, [updates.shape[axis] for axis in order]) as sorted_indices:
             for which, group in itertools.groupby(sorted_indices, lambda index: index[: len(outer)]):
-                write(which, [tuple(index[order.index(axis)] for axis in range(len(order))) for index in group])
+                entries = [tuple(index[order.index(axis)] for axis in range(len(order))) for index in group]
+                target = write_window(buffer, which, entries)
+        return target
+
+    if not (updates.size and operand.size):
+        return operand
+    frame.settle(indices)
+    varying = any(it.varying for it in (operand, indices, updates))
+    has_distinct_rows = (
+        step.params["unique_indices"]
+        and mode == GatherScatterMode.PROMISE_IN_BOUNDS
+        and len(outer) == 1
+        and set(numbers.scatter_dims_to_operand_dims) <= set(numbers.inserted_window_dims)
+    )
+    if has_distinct_rows and not updates.is_small and (table := frame.rewrite(operand, varying, updates, write)):
+        return Array.stored(table)
+    frame.settle(updates)
+    write(buffer := frame.take(operand, varying))
     return Array.stored(buffer)
-
-
-@rule("prefetch")
-def _prefetch(frame: Frame, step: Step, anchor: Array, rows: Array, *tables: Array) -> Array:
-    builder = frame.builder
-    stored = [table for table in tables if table.size and all(it.view for it in ancestry([table]))]
-    with every_index(builder, rows.shape) as indices:
-        for index, table in itertools.product(indices, stored):
-            row = builder.clamp(_position(builder, rows[index]), table.shape[0] - 1)
-            columns = list(itertools.product(*map(range, table.shape[1:])))
-            builder.prefetching = isinstance(row, Value)
-            for column in dict.fromkeys([*columns[:: _CACHE_LINE // table.dtype.itemsize], columns[-1]]):
-                table.entry((row, *column))
-            builder.prefetching = False
-    return anchor
 
 
 def _others(count: int, *axes: Sequence[int]) -> list[int]:

@@ -100,7 +100,10 @@ def _pad(frame: Frame, step: Step, operand: Array, padding: Array) -> Array:
 
     def entry(index: Index) -> Value:
         source, tests = [], []
-        for at, size, (low, _, between) in zip(index, operand.shape, step.params["padding_config"], strict=True):
+        for at, size, (low, high, between) in zip(index, operand.shape, step.params["padding_config"], strict=True):
+            if not (low or high or between):
+                source.append(at)
+                continue
             own, gap = builder.divmod(builder.add(at, -int(low)), int(between) + 1)
             if not size or (isinstance(own, int) and (gap or not 0 <= own < size)):
                 return padding[()]
