@@ -73,7 +73,7 @@ class Members:
             who = self._subset(stream) if self.active < self.size else None
             slots = jnp.arange(self.active) + number * self.active
             if who is not None and self._has_own_streams():
-                slots = who + number * self.size
+                slots = who.astype(int) + number * self.size
             return who, self._each(
                 lambda agent, key: agent.draw(key), who, random.as_key(streams.at(Purpose.AGENT, slots))
             )

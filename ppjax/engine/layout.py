@@ -103,7 +103,8 @@ def with_best_layout(
 ) -> tuple[T, str | None]:
     """`attempt(layout)`, and what prevented the kernel, if that was tried in vain."""
     obstacle = None
-    if engine == "kernel" or (engine == "auto" and jax.default_backend() == "cpu" and needs.model <= _LARGEST_MODEL):
+    is_small = needs.model <= max(_LARGEST_MODEL, needs.row * needs.scattered)  # a linear model is as long as a row
+    if engine == "kernel" or (engine == "auto" and jax.default_backend() == "cpu" and is_small):
         layout = kernel_layout(needs, replicates, workers)
         key = outline.trace.program.fingerprint.digest, layout
         try:

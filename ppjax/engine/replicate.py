@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from ppjax.core import random, rows, trees
-from ppjax.core.streams import Purpose, Streams
+from ppjax.core.streams import Purpose, Streams, replicate_states
 from ppjax.core.trees import Array, PyTree
 from ppjax.engine.crowds import Copies, Keep, Members
 from ppjax.engine.task import Saved, State, Task
@@ -25,13 +25,16 @@ class Replicate:
     """Replicates differ only in their `root` stream. With `reversible`, a step suits reverse mode."""
 
     def __init__(self, task: Task, reversible: bool = False) -> None:
-        self.task, self.seed, self.reversible = task, task.seed, reversible
+        self.task, self.reversible = task, reversible
         self.problem, self.learner = problem, learner = task.experiment.problem, task.experiment.learner
         self.crowd: Any = (
             Copies(problem.agents, learner)
             if isinstance(problem.agents, Chain)
             else Members(problem, learner, reversible)
         )
+
+    def root(self, number: Array) -> Array:
+        return replicate_states(self.task.seed, number if self.task.first is None else self.task.first + number)
 
     def init(self, root: Array, k: Array) -> State:
         """The state at θ_0, with k steps counted as done."""

@@ -18,7 +18,7 @@ from ppjax.analysis.results import Result
 from ppjax.core.errors import PPJaxError, PPJaxWarning
 from ppjax.core.names import Named, by_name, from_names
 from ppjax.core.precision import entry_point, to_numpy, under_transformation
-from ppjax.core.trees import Array, PyTree
+from ppjax.core.trees import Array, PyTree, is_traced
 from ppjax.core.validation import require_count
 from ppjax.engine.derivatives import simulate_with_derivatives
 from ppjax.engine.layout import (
@@ -55,6 +55,7 @@ def simulate(
     metrics: Metrics = (),
     start: int = 0,
     engine: str = "auto",
+    first: Any = None,
 ) -> Result:
     """Run independent replicates up to update number `steps`, on one core or one GPU.
 
@@ -62,10 +63,13 @@ def simulate(
     Results are saved at `save_at`, by default about ten steps to a decade. `metrics` names what
     to save besides the squared error. `start` is the number of updates counted as already done.
     `engine` is "kernel", "scan", or "auto" for the faster; both make the same draws.
+    Replicates are numbered from `first`, or 0, so that several calls can share out one run.
     """
     stops = saved_steps(steps, save_at, start)
     start, replicates = int(start), require_count("replicates", replicates, most=MOST_REPLICATES)
-    task = unsolved_task(experiment, key, metrics)
+    if first is not None and not is_traced(first):
+        first = require_count("first", first, least=0)
+    task = unsolved_task(experiment, key, metrics)._replace(first=first)
     sketch = outline(task)
     with sketch.known():
         return _simulate(task, sketch, stops, start, replicates, require_engine(engine))

@@ -15,14 +15,14 @@ from ppjax.engine.replicate import Replicate
 from ppjax.engine.task import Task
 from ppjax.tracing import traces
 
-Inputs: TypeAlias = list[Any]  # the seed, and every traced value that a replicate reads
+Inputs: TypeAlias = list[Any]  # every traced value that a replicate reads
 Pair: TypeAlias = tuple[PyTree, PyTree]  # values, and their slopes
 
 
 class Methods(NamedTuple):
     """What a tile asks of a `Replicate`."""
 
-    seed: Array
+    root: Callable[..., Array]
     init: Callable[..., PyTree]
     draw: Callable[..., PyTree]
     step: Callable[..., PyTree]
@@ -36,7 +36,6 @@ class TracedReplicate:
     def __init__(self, task: Task, found: Inputs) -> None:
         """Its inputs are put in `found`."""
         self.programs: dict[str, tuple[traces.Program, list[int], Any]] = {}
-        found.append(task.seed)
 
         def trace(name: str, method: Callable[..., PyTree], *args: PyTree) -> PyTree:
             program, captured, shapes = traces.trace(method, *args)
@@ -46,6 +45,7 @@ class TracedReplicate:
             return shapes
 
         replicate, root, k = Replicate(task), jnp.uint64(0), jnp.int64(0)
+        trace("root", replicate.root, k)
         state, noise = trace("init", replicate.init, root, k), trace("draw", replicate.draw, root, k)
         trace("step", replicate.step, state, noise, k)
         trace("step if live", Replicate(task, reversible=True).step, state, noise, k, jnp.bool(True))
@@ -61,8 +61,7 @@ class TracedReplicate:
         def step(state: PyTree, noise: PyTree, k: Array, live: Array | None = None) -> PyTree:
             return run("step" if live is None else "step if live", state, noise, k, live)
 
-        init, draw, foresee, save = (functools.partial(run, name) for name in ("init", "draw", "foresee", "save"))
-        return Methods(inputs[0], init, draw, step, foresee, save)
+        return Methods(*(functools.partial(run, name) for name in Methods._fields))._replace(step=step)
 
 
 class WithTangents:
@@ -93,7 +92,7 @@ class WithTangents:
             return push(self.moving, lambda it, state: it.save(state, k), (state[0], padded))
 
         return Methods(
-            inputs[0],
+            self.replicate.given(inputs).root,
             lambda root, k: push(self.carried, lambda it: it.init(root, k)),
             lambda root, k: push(self.carried, lambda it: it.draw(root, k)),
             lambda state, noise, k: push(self.carried, lambda it, *args: it.step(*args, k), state, noise),

@@ -33,6 +33,7 @@ class Task(NamedTuple):
     optimum: PyTree
     metrics: dict[str, Any]
     seed: Array
+    first: Any = None  # the number of the first replicate, if it is not 0
 
     @property
     def running(self) -> dict[str, Running]:

@@ -8,7 +8,6 @@ import jax.numpy as jnp
 from jax import lax
 
 from ppjax.core import rows
-from ppjax.core.streams import replicate_states
 from ppjax.core.trees import Array, PyTree
 from ppjax.engine.layout import Layout
 from ppjax.engine.loop import run_until
@@ -20,12 +19,12 @@ from ppjax.kernel.packing import pack, unpack
 class Tile:
     """The `layout.replicates` numbered from `first`. Its saves and unpacked states have those on their first axis.
 
-    `replicate` is a `Replicate`, or anything with its seed and methods.
+    `replicate` is a `Replicate`, or anything with its methods.
     """
 
     def __init__(self, replicate: Any, layout: Layout, first: Array) -> None:
         self.replicate, self.layout = replicate, layout
-        self.roots = replicate_states(replicate.seed, first + jnp.arange(layout.replicates))
+        self.roots = jax.vmap(replicate.root)(first + jnp.arange(layout.replicates))
 
     def init(self, k: Array) -> PyTree:
         return self.pack(jax.vmap(self.replicate.init, (0, None))(self.roots, k))

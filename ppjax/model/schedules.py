@@ -1,5 +1,7 @@
 """Step sizes whose constants are leaves. As in optax, the argument counts finished steps: k − 1."""
 
+import jax.numpy as jnp
+
 from ppjax.core.node import Node
 from ppjax.core.trees import Array, Scalar
 from ppjax.core.validation import require, require_non_negative
@@ -16,7 +18,7 @@ class InverseTime(Node):
         require("c1", self.c1, "finite and above -1", lambda c1: c1 > -1)
 
     def __call__(self, count: Array) -> Array:
-        return self.c0 / (self.c1 + (count + 1))
+        return self.c0 / (self.c1 + _step(count))
 
 
 class PowerLaw(InverseTime):
@@ -29,4 +31,8 @@ class PowerLaw(InverseTime):
         require_non_negative("power", self.power)
 
     def __call__(self, count: Array) -> Array:
-        return self.c0 / (self.c1 + (count + 1)) ** self.power
+        return self.c0 / (self.c1 + _step(count)) ** self.power
+
+
+def _step(count: Array) -> Array:
+    return jnp.asarray(count + 1, float)

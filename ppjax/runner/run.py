@@ -11,6 +11,7 @@ import numpy as np
 
 from ppjax.analysis.metrics import Metrics, named
 from ppjax.analysis.results import Result
+from ppjax.core.cores import default_workers
 from ppjax.core.errors import PPJaxError
 from ppjax.core.interrupts import stopping_on
 from ppjax.core.precision import under_transformation
@@ -26,7 +27,6 @@ from ppjax.runner.replication import carry_out
 from ppjax.runner.request import Request
 from ppjax.runner.resuming import claim
 from ppjax.runner.sweeps import Grid
-from ppjax.runner.workers import default_workers
 
 
 def run(

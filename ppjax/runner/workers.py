@@ -1,6 +1,5 @@
 """Worker threads that carry jobs to their end, and stop cleanly when asked."""
 
-import os
 import signal
 import threading
 import time
@@ -12,13 +11,6 @@ import jax
 from ppjax.core.interrupts import stopping_on
 from ppjax.runner.job import Job
 from ppjax.storage.records import Ledger
-
-
-def default_workers() -> int:
-    """A compiled call uses one core, or all the devices."""
-    if jax.default_backend() != "cpu" or jax.local_device_count() > 1:
-        return 1
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def run_jobs(jobs: Iterable[Job], workers: int, ledger: Ledger, report: Callable[[int], None]) -> None:

@@ -13,7 +13,7 @@ def solve(matrix: Array, rhs: Array) -> Array:
         return jnp.linalg.solve(matrix, rhs)
     table, rows = jnp.concatenate([matrix, rhs], 1), jnp.arange(len(matrix))[:, None]
     for i in range(len(matrix)):
-        pivot = table[i] / table[i, i]
+        pivot = table[i : i + 1] / table[i, i]
         table = jnp.where(rows == i, pivot, table - table[:, i : i + 1] * pivot)
     return table[:, len(matrix) :]
 

@@ -88,12 +88,12 @@ def _newton(function: Function, guess: Array, follow_flow: Array) -> Root:
         stale = norm(value) < before / 50
         slope = lax.cond(stale, lambda: search.jacobian, lambda: _columns(linear, len(guess)))
         # Mirroring the most negative eigenvalue turns Newton's step downstream.
-        shift = follow_flow * jnp.maximum(-2 * jnp.linalg.eigvals(jnp.nan_to_num(slope)).real.min(), 0)
+        shift = jnp.where(follow_flow, jnp.maximum(-2 * jnp.linalg.eigvals(jnp.nan_to_num(slope)).real.min(), 0), 0)
         direction, singular = _least_squares(slope + shift * jnp.eye(len(guess)), -value)
 
         accepted = _Search(search.x + step, value, slope, direction, jnp.ones(()), shift > 0, singular, stale, count)
         # If an old Jacobian led astray, a step of no length brings a new one.
-        rejected = search._replace(length=search.length / 2 * ~search.stale, iteration=count)
+        rejected = search._replace(length=jnp.where(search.stale, 0, search.length / 2), iteration=count)
         as_predicted = norm(value - search.value - search.jacobian @ step) <= before / 2
         closer = norm(value) <= (1 - 1e-4 * search.length) * before
         better = (search.length == 0) | jnp.where(search.repelled, as_predicted, closer)
@@ -119,5 +119,5 @@ def _least_squares(matrix: Array, rhs: Array) -> tuple[Array, Array]:
     matrix = jnp.nan_to_num(matrix)
     diagonal = jnp.abs(jnp.diag(matrix))
     units = jnp.where(diagonal > 0, lax.rsqrt(diagonal), 1.0)
-    solution, _, rank, _ = jnp.linalg.lstsq(units[:, None] * matrix * units, units * rhs, rcond=1e-13)
+    solution, _, rank, _ = jnp.linalg.lstsq(jnp.outer(units, units) * matrix, units * rhs, rcond=1e-13)
     return units * solution, rank < len(rhs)

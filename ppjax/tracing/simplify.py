@@ -2,7 +2,7 @@
 
 - (a + b) − a becomes b. Agents are stored as a shift b from their base a, so a cost of moving
   then needs no read of a, and a small shift loses no bits.
-- log(1 + eˣ), however it is spelt, gets a derivative that is one sigmoid and cannot overflow.
+- log(1 + eˣ), however it is spelt, gets a derivative that is one sigmoid and cannot overflow. log Φ gets φ/Φ.
 - A small dot product becomes a product and a sum, which fuse with their neighbours.
 """
 
@@ -16,9 +16,9 @@ from jax.extend.core import JaxprEqn
 
 from ppjax.core.trees import PyTree, is_traced
 from ppjax.tracing import programs
-from ppjax.tracing.logistic import logaddexp
+from ppjax.tracing.links import log_ndtr, logaddexp
 
-_LARGEST_PRODUCT = 1024
+_LONGEST_VECTOR, _LARGEST_MATRIX = 1024, 64  # entries; XLA's libraries are quicker at larger products
 
 
 def simplified(function: Callable[..., PyTree]) -> Callable[..., PyTree]:
@@ -64,10 +64,10 @@ class _Rewriter:
                 return self.softplus(operand)
             case "log", [operand]:
                 return self.softplus(self.addend(operand, _is_one))
-            case "custom_jvp_call", [a, b]:
-                source = equation.params["call_jaxpr"].jaxpr.debug_info
-                if source.func_name == "logaddexp" and "jax" in Path(source.func_filename).parts:
-                    return logaddexp(jnp.asarray(a), jnp.asarray(b))
+            case "custom_jvp_call", [a, b] if _is_jaxs(equation, "logaddexp"):
+                return logaddexp(jnp.asarray(a), jnp.asarray(b))
+            case "custom_jvp_call", [x] if _is_jaxs(equation, "log_ndtr") and jnp.result_type(x) == np.float64:
+                return log_ndtr(jnp.asarray(x))
         return None
 
     def softplus(self, exponential: Any) -> Any:
@@ -75,9 +75,15 @@ class _Rewriter:
         return logaddexp(exponent[0], jnp.zeros_like(exponent[0])) if exponent else None
 
 
+def _is_jaxs(equation: JaxprEqn, function: str) -> bool:
+    source = equation.params["call_jaxpr"].jaxpr.debug_info
+    return source.func_name == function and "jax" in Path(source.func_filename).parts
+
+
 def _small_product(a: Any, b: Any, dimensions: Any) -> Any:
     (over_a, over_b), (batch, _) = dimensions
-    if len(over_a) != 1 or batch or min(a.ndim, b.ndim) > 1 or max(a.size, b.size) > _LARGEST_PRODUCT:
+    largest = _LONGEST_VECTOR if a.ndim == b.ndim else _LARGEST_MATRIX
+    if len(over_a) != 1 or batch or min(a.ndim, b.ndim) > 1 or max(a.size, b.size) > largest:
         return None
     a, b = jnp.broadcast_arrays(jnp.moveaxis(a, over_a[0], -1), jnp.moveaxis(b, over_b[0], -1))
     return jnp.sum(a * b, -1)

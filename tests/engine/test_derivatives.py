@@ -1,3 +1,5 @@
+import sys
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -128,3 +130,14 @@ def test_tuning_comes_within_five_percent_of_the_exact_optimum():
     assert reached < 1.05 * best.fun
     assert_within_error(tuning.after.mean, reached, tuning.after.stderr)
     assert tuning.difference.ci_high < 0
+
+
+@pytest.mark.parametrize("numbers", [1, 9], ids=["forward", "reverse"])
+def test_a_gradient_is_the_same_on_any_number_of_cores(numbers, monkeypatch):
+    def on(cores):
+        monkeypatch.setattr(sys.modules["ppjax.engine.gradient"], "default_workers", lambda: cores)
+        return pp.gradient(
+            lambda eps: pp.presets.gaussian(eps=eps.mean()), {"eps": np.full(numbers, 0.2)}, steps=20, replicates=43
+        )
+
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, rtol=1e-9), on(1), on(3))

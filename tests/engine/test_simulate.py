@@ -69,6 +69,11 @@ def test_no_layout_changes_the_draws_and_that_includes_the_gpus(experiment, x64)
         np.testing.assert_allclose(forward(experiment, layout, 40), expected, rtol=1e-9, atol=1e-5 * is_gaussian)
 
 
+def test_calls_can_share_out_the_replicates_of_one_run():
+    whole, part = (thetas(population(active=4), steps=20, replicates=8 - it, first=it) for it in (0, 3))
+    np.testing.assert_allclose(part, whole[:, 3:], rtol=1e-12)
+
+
 class Noisy(pp.Population):
     centre: pp.PerAgent
 

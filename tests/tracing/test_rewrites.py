@@ -25,6 +25,16 @@ def test_any_spelling_of_softplus_has_the_sigmoid_as_its_slope(softplus):
     np.testing.assert_allclose(slope, special.expit(x), rtol=1e-14, atol=1e-300)
 
 
+def test_the_probit_has_its_mills_ratio_as_its_slope():
+    x, slope = (
+        np.array([-1e4, -50, -35.1, -34.9, -20, -3, 0, 0.5, 9, 30]),
+        jax.grad(simplified(jax.scipy.special.log_ndtr)),
+    )
+    ratio = np.sqrt(2 / np.pi) / special.erfcx(-x / np.sqrt(2))
+    np.testing.assert_allclose(jax.vmap(slope)(x), ratio, rtol=1e-12)
+    np.testing.assert_allclose(jax.vmap(jax.grad(slope))(x[1:]), (-ratio * (x + ratio))[1:], rtol=1e-8)
+
+
 def test_rewrites_leave_look_alikes_alone():
     def function(a, b):
         return (

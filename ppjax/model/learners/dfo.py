@@ -110,7 +110,12 @@ class DFOLambda(Learner):
         theta = trees.add(
             state.theta, trees.unflatten(direction, state.theta), -self.eta * weight * len(noise) / radius * value
         )
-        return EpochState(_inside(problem, theta, radius), direction, state.epoch + (left <= 0), taken * (left > 0))
+        return EpochState(
+            _inside(problem, theta, radius),
+            direction,
+            jnp.where(left > 0, state.epoch, state.epoch + 1),
+            jnp.where(left > 0, taken, 0),
+        )
 
     def iterate(self, state: EpochState) -> PyTree:
         return state.theta

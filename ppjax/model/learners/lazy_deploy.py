@@ -55,7 +55,12 @@ class LazyDeploy(Learner):
         taken, gradient = state.taken + 1, jax.grad(problem.batch_loss)(state.working, samples)
         working = problem.project(trees.add(state.working, gradient, -1 / (self.mu * taken + 8 * self.L**2 / self.mu)))
         due = taken >= self.n0 * jnp.exp(self.exponent * jnp.log(state.deployment)) * (1 - _ROUNDING)
-        return LazyState(trees.where(due, working, state.deployed), working, state.deployment + due, taken * ~due)
+        return LazyState(
+            trees.where(due, working, state.deployed),
+            working,
+            jnp.where(due, state.deployment + 1, state.deployment),
+            jnp.where(due, 0, taken),
+        )
 
     def iterate(self, state: LazyState) -> PyTree:
         return state.deployed

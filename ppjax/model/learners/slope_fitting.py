@@ -73,7 +73,7 @@ class FitsResponse(SA):
         effect = jax.vmap(lambda z: self.effect(problem, z))(samples).mean(0)
         cause = self.cause(deployed, state.effect)
         new, old = jnp.concatenate([jnp.ones(1), cause, effect]), rows.row(state.window, k % self.history)
-        moments = state.moments + new[:, None] * new - old[:, None] * old
+        moments = state.moments + jnp.outer(new, new) - jnp.outer(old, old)
 
         slope = self.long_run(linear.regression_slope(moments, len(cause)), len(deployed))
         correction = jnp.where(k > self.warmup, (self.pull(problem, theta, samples, effect)[:, None] * slope).sum(0), 0)

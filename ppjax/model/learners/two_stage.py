@@ -44,13 +44,13 @@ class TwoStage(Learner):
         return random.normal(key, trees.flatten(problem.theta0).shape)
 
     def deploy(self, problem: Problem, state: TwoStageState, noise: Array, k: Array) -> PyTree:
-        probe = problem.project(trees.unflatten(noise * (k <= self.explore), state.theta))
+        probe = problem.project(trees.unflatten(jnp.where(k <= self.explore, noise, 0), state.theta))
         return trees.where(k <= 2 * self.explore, probe, state.theta)
 
     def step(self, problem: Problem, state: TwoStageState, samples: PyTree, noise: Array, k: Array) -> TwoStageState:
         deployed, data = trees.flatten(self.deploy(problem, state, noise, k)), jax.vmap(trees.flatten)(samples)
         row = jnp.concatenate([jnp.ones(1), deployed, data.mean(0)])
-        moments = state.moments + (k <= self.explore) * row[:, None] * row
+        moments = state.moments + jnp.where(k <= self.explore, jnp.outer(row, row), 0)
         collecting = (k > self.explore) & (k <= 2 * self.explore)
         base = rows.with_row(state.base, jnp.where(collecting, k - self.explore - 1, self.explore), data)
 
@@ -58,7 +58,7 @@ class TwoStage(Learner):
             shift, one = linear.regression_slope(moments, len(deployed)), rows.row(samples, jnp.uint32(0))
 
             def modelled_risk(theta: PyTree) -> Array:
-                moved = jax.lax.collapse(base[:-1], 0, 2) + (shift * (trees.flatten(theta) - deployed)).sum(1)
+                moved = jax.lax.collapse(base[:-1], 0, 2) + (shift @ (trees.flatten(theta) - deployed))[None]
                 return problem.batch_loss(theta, jax.vmap(lambda z: trees.unflatten(z, one))(moved))
 
             return minimize_tree(modelled_risk, state.theta, problem.projection)
