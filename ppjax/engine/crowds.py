@@ -60,7 +60,7 @@ class Members:
         population: Any = problem.agents
         self.population, self.theta0, self.learner, self.reversible = population, problem.theta0, learner, reversible
         self.size, self.active = population.size, population.active or population.size
-        self.traits = Traits(population.traits(), few_active=self.active < self.size)
+        self.traits = Traits(population.traits(), packs=self.active < self.size and not reversible)
 
     def init(self, streams: Streams, theta: PyTree) -> tuple[PyTree, PyTree]:
         agents = self._each(lambda agent, key: agent.init(key, theta), None, streams.keys(Purpose.START, self.size))

@@ -66,6 +66,7 @@ _GPU_BLOCK = 16 << 10  # bytes that one replicate touches in a block
 _LARGEST_MODEL = 8 * 512  # bytes; past this a step is mostly matrix products, which XLA's libraries do better
 _TILE_STATE, _TILE_REPLICATES = 1 << 20, 4096  # a kernel's tile passes through the cache at every save
 _BLOCK_NOISE = 32 << 10  # bytes, to stay in the first cache
+_LONGEST_ROW = 8 * (UNROLLED + 1)  # bytes of features and a label that the kernel still spells out
 _LONG_RUN = 10**7  # replicate-steps
 
 _obstacles = Recent[tuple[str, Layout], str](256)  # finding one takes a whole trace
@@ -73,10 +74,10 @@ _obstacles = Recent[tuple[str, Layout], str](256)  # finding one takes a whole t
 
 def footprint(experiment: Experiment, outline: Outline) -> Footprint:
     learner, agents = experiment.learner, experiment.problem.agents
-    state, noise, sample, own_state, own_noise = map(
-        trees.nbytes, (*outline.agent[:3], outline.state.learner, outline.learner_noise)
-    )
-    row, size, moving, indices = max(state, sample), *[learner.batch * learner.learner_steps] * 2, 0
+    state, noise, sample = map(trees.nbytes, (outline.agent.state, outline.agent.noise, outline.agent.sample))
+    own_state, own_noise = trees.nbytes(outline.state.learner), trees.nbytes(outline.learner_noise)
+    row, indices = max(state, sample), 0
+    size = moving = learner.batch * learner.learner_steps
     if isinstance(agents, Population):
         size, moving = agents.size, agents.active or agents.size
         indices = 8 * learner.batch + (moving < size) * learner.agent_rounds * subsets.scratch_bytes(size, moving)
@@ -118,20 +119,26 @@ def with_best_layout(
 
 
 def slow_run_notes(obstacle: str | None, replicate_steps: int) -> list[str]:
-    return [f"{obstacle}, so the slower scan engine runs; engine=scan hides this note"] * bool(
-        obstacle and replicate_steps >= _LONG_RUN
-    )
+    if obstacle and replicate_steps >= _LONG_RUN:
+        return [f"{obstacle}, so the slower scan engine runs; engine=scan hides this note"]
+    return []
 
 
 def kernel_layout(needs: Footprint, replicates: int, workers: int = 1) -> Layout:
     """For `replicates` shared evenly between `workers`."""
-    # A short step waits on its own results, unless several vectors hide that. Long rows fill vectors by themselves.
-    widest = 32 if needs.touched <= 64 else 8
-    lanes = min(widest, 2 * power_of_two_below(math.ceil(replicates / workers) - 1), 8 if replicates < 64 else widest)
-    lanes = 1 if lanes < 4 or needs.row > 8 * (UNROLLED + 1) else lanes
+    lanes = _lanes(needs, replicates, workers)
     most = max(min(_TILE_STATE // max(needs.state, 1), _TILE_REPLICATES) // lanes, 1)
     block = power_of_two_below(min(64, _BLOCK_NOISE // max(lanes * needs.noise, 1)))
     return Layout(lanes * _even_share(math.ceil(replicates / lanes), most, workers), block, lanes, needs.scattered)
+
+
+def _lanes(needs: Footprint, replicates: int, workers: int) -> int:
+    each = math.ceil(replicates / workers)
+    if each <= 2 or needs.row > _LONGEST_ROW:
+        return 1  # and LLVM fills its vectors along the arrays
+    # A short step waits on its own results, unless several vectors hide that.
+    is_short = needs.touched <= 64 and replicates >= 64
+    return min(32 if is_short else 8, 2 * power_of_two_below(each - 1))
 
 
 def scan_layout(needs: Footprint, replicates: int, workers: int = 1, platform: str | None = None) -> Layout:

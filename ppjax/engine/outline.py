@@ -12,7 +12,7 @@ from ppjax.core import fields, random, trees
 from ppjax.core.trees import PyTree
 from ppjax.engine.task import Saved, State, Task
 from ppjax.model.agents.protocol import Population
-from ppjax.model.outline import OneAgent, mark_agents, mark_fields, mark_law, unknown
+from ppjax.model.outline import OneAgent, any_number, mark_agents, mark_fields, mark_law
 from ppjax.model.problem import OptimalPoint, StablePoint
 from ppjax.tracing import compiling, traces
 from ppjax.tracing.fingerprints import mark
@@ -39,7 +39,7 @@ def outline(task: Task) -> Outline:
 def mark_task(task: Task) -> tuple[OneAgent, PyTree, State, Saved]:
     """Parts come before those that call them, so the first that differs is the one that was edited."""
     problem, learner, agents = task.experiment.problem, task.experiment.learner, task.experiment.problem.agents
-    theta, k, key = mark("problem.theta0", problem.theta0), unknown("k", jnp.int64), unknown("key", jnp.uint64)
+    theta, k, key = mark("problem.theta0", problem.theta0), any_number("k", jnp.int64), any_number("key", jnp.uint64)
     agent = mark_agents(problem, theta)
     if isinstance(problem.target, StablePoint) or task.optimum is not None:
         mark_law(problem, theta, SAMPLES)

@@ -11,14 +11,12 @@ _MOST_PACKED = 8 << 20  # bytes, past which the table is slow to copy for each c
 
 
 class Traits:
-    """Where few agents are active, the floats share one padded table, so an agent's lie in the fewest cache lines."""
+    """If it `packs`, the floats share one padded table, so an agent's lie in the fewest cache lines."""
 
-    def __init__(self, arrays: list[Array], few_active: bool) -> None:
+    def __init__(self, arrays: list[Array], packs: bool) -> None:
         self.arrays = arrays = [jnp.asarray(array) for array in arrays]
         floats = [number for number, array in enumerate(arrays) if array.dtype == float]
-        self.packed = (
-            floats if few_active and trees.nbytes([arrays[number] for number in floats]) < _MOST_PACKED else []
-        )
+        self.packed = floats if packs and trees.nbytes([arrays[number] for number in floats]) < _MOST_PACKED else []
         self.tables = [array for number, array in enumerate(arrays) if number not in self.packed]
         if self.packed:
             table = jnp.concatenate([arrays[number].reshape(len(arrays[0]), -1) for number in floats], axis=1)

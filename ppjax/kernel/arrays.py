@@ -110,9 +110,9 @@ def best_order(shape: Sequence[int], lanes: int, varying: bool, is_table: bool) 
 
 
 @contextlib.contextmanager
-def every_index(builder: Builder, shape: Sequence[int]) -> Iterator[list[Index]]:
-    """Open loops over the first axes, and give the indices that the last ones spell out."""
-    axes = looped_axes(shape)
+def every_index(builder: Builder, shape: Sequence[int], looped: int = 0) -> Iterator[list[Index]]:
+    """Open loops over the first axes, at least `looped` of them, and give the indices that the last ones spell out."""
+    axes = max(looped_axes(shape), looped)
     with contextlib.ExitStack() as loops:
         outer: list[Position] = [loops.enter_context(builder.loop(size)) if size > 1 else 0 for size in shape[:axes]]
         yield [(*outer, *inner) for inner in itertools.product(*map(range, shape[axes:]))]

@@ -43,12 +43,12 @@ def known_for_theory(
         if (law := problem.agents.stationary()) is not None:
             mark_law(problem.replace(agents=Immediate(law)), theta, samples, "stationary")
         if learner is not None:
-            mark_fields("learner", learner.traced_fields(unknown("k", jnp.int64)))
+            mark_fields("learner", learner.traced_fields(any_number("k", jnp.int64)))
 
     return _known_by(outline, problem, learner)
 
 
-def unknown(name: str, dtype: Any) -> Any:
+def any_number(name: str, dtype: Any) -> Any:
     """A number that the program cannot take for a constant."""
     return mark(name, jnp.zeros((), dtype))
 
@@ -59,7 +59,7 @@ def mark_fields(owner: str, fields: dict[str, PyTree]) -> None:
 
 
 def mark_agents(problem: Problem, theta: PyTree) -> OneAgent:
-    agent, key = problem.agents.first(), random.as_key(unknown("key", jnp.uint64))
+    agent, key = problem.agents.first(), random.as_key(any_number("key", jnp.uint64))
     state = mark("problem.agents.init", trees.as_carried(agent.init(key, theta)))
     sample = mark("problem.agents.sample", agent.sample(state))
     _mark_loss(problem, theta, sample)
@@ -67,7 +67,7 @@ def mark_agents(problem: Problem, theta: PyTree) -> OneAgent:
     noise = mark("problem.agents.draw", agent.draw(key))
     term = agent.statistic(state) if isinstance(agent, Population) else None
     statistic = mark("problem.agents.statistic", jax.tree.map(lambda leaf: jnp.divide(leaf, 1), term))
-    context = Context(unknown("k", jnp.int64), unknown("round", jnp.int64), statistic)
+    context = Context(any_number("k", jnp.int64), any_number("round", jnp.int64), statistic)
     mark("problem.agents.step", agent.checked_step(state, theta, noise, context))
     return OneAgent(state, noise, sample, statistic)
 

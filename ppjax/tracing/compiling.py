@@ -70,19 +70,13 @@ class Compiled(Generic[R]):
         """The program as it is now, for arguments shaped like these. No later edit reaches it."""
         outline, dynamic = _outline.get(), self._dynamic(args)
         use = self, under_transformation(), *(args[number] for number in self.static)
-        # What a callback does, or a captured tracer holds, cannot be compared: such an outline equals only itself.
-        unique = outline and (outline.captured or outline.program.fingerprint.opaque) and outline.program.fingerprint
-        call = outline and (unique or outline.program.fingerprint.digest, use, signature(dynamic))
-
+        call = outline and (_identity(outline), use, signature(dynamic))
         key, tree = _traced.get(call) or (None, None)
         captured: list[Any] = []
         if (executable := _current(key)) is None:
             program, captured, shapes = self._trace(args, outline)
-            key = use, program.fingerprint.digest, program.fingerprint.opaque and (unique or program.fingerprint)
-            executable, tree = (
-                _current(key) or _executables.put(key, self._compile(program)),
-                jax.tree.structure(shapes),
-            )
+            key, tree = (use, _program_identity(program, outline)), jax.tree.structure(shapes)
+            executable = _current(key) or _executables.put(key, self._compile(program))
             if call and not captured and not traces.holds_users_code(shapes):  # whose classes may be redefined
                 _traced.put(call, (key, tree))
 
@@ -132,6 +126,21 @@ def _in_words(value: Any) -> Hashable:
     if isinstance(value, tuple | list):
         return tuple(map(_in_words, value))
     return value if isinstance(value, str | int | float | None) else getattr(value, "__qualname__", None)
+
+
+def _is_unique(outline: Trace) -> bool:
+    """What a callback does, or a captured tracer holds, cannot be compared: such an outline equals only itself."""
+    return bool(outline.captured or outline.program.fingerprint.opaque)
+
+
+def _identity(outline: Trace) -> Hashable:
+    return outline.program.fingerprint if _is_unique(outline) else outline.program.fingerprint.digest
+
+
+def _program_identity(program: traces.Program, outline: Trace | None) -> Hashable:
+    if not program.fingerprint.opaque:
+        return program.fingerprint.digest
+    return program.fingerprint.digest, _identity(outline) if outline and _is_unique(outline) else program.fingerprint
 
 
 def _current(key: Hashable) -> _Executable | None:

@@ -197,12 +197,15 @@ MOVES = {
 }
 
 
-@pytest.mark.parametrize("shape", [(50, 3), (50, 45), (5, 45)], ids=str)
+@pytest.mark.parametrize("shape", [(14, 3), (50, 3), (50, 45), (5, 45)], ids=str)
 @pytest.mark.parametrize("move", MOVES)
 def test_rows_that_are_rewritten_in_place_read_only_old_values(move, shape):
     def function(x, orders):
         def turn(table, who):
-            return rows.scatter(table, who, MOVES[move](rows.take(table, who), table, who)), None
+            old = rows.take(table, who)
+            wide = jnp.tanh(old[:, :, None] * old[:, None, :3]).sum(2)
+            new = MOVES[move](old, table, who)
+            return rows.scatter(table, who, new if move == "a view" else new + wide), None
 
         def remembering(table, who):
             return turn(table, who)[0], rows.take(table, who)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from jax.lax import GatherScatterMode
 
 from ppjax.kernel import scalars
-from ppjax.kernel.arrays import UNROLLED, Array, every_index
+from ppjax.kernel.arrays import UNROLLED, Array, ancestry, every_index
 from ppjax.kernel.frame import Frame, rule
 from ppjax.kernel.ir import INDEX, Builder, Index, Position, Unsupported, Value
 from ppjax.kernel.memory import Buffer
@@ -133,9 +133,9 @@ def _scatter(frame: Frame, step: Step, operand: Array, indices: Array, updates: 
         buffer.store(stores)
         return stores[0][0]
 
-    def write(buffer: Buffer) -> Index:
+    def write(buffer: Buffer, looped: int = 0) -> Index:
         order = [*outer, *numbers.update_window_dims]
-        with every_index(builder, [updates.shape[axis] for axis in order]) as sorted_indices:
+        with every_index(builder, [updates.shape[axis] for axis in order], looped) as sorted_indices:
             for which, group in itertools.groupby(sorted_indices, lambda index: index[: len(outer)]):
                 entries = [tuple(index[order.index(axis)] for axis in range(len(order))) for index in group]
                 target = write_window(buffer, which, entries)
@@ -151,7 +151,12 @@ def _scatter(frame: Frame, step: Step, operand: Array, indices: Array, updates: 
         and len(outer) == 1
         and set(numbers.scatter_dims_to_operand_dims) <= set(numbers.inserted_window_dims)
     )
-    if has_distinct_rows and not updates.is_small and (table := frame.rewrite(operand, varying, updates, write)):
+    is_long = not updates.is_small or any(not (it.view or it.is_small) for it in ancestry([updates]))
+    if (
+        has_distinct_rows
+        and is_long
+        and (table := frame.rewrite(operand, varying, updates, functools.partial(write, looped=1)))
+    ):
         return Array.stored(table)
     frame.settle(updates)
     write(buffer := frame.take(operand, varying))
