@@ -9,7 +9,7 @@ from jax.scipy import special
 
 from ppjax.core.trees import Array
 
-_FAR = -35.0  # below this Φ nears underflow, and six terms of its asymptotic series are exact
+_FAR = -25.0  # below this Φ² nears underflow, and seven terms of its asymptotic series are exact
 
 
 @jax.custom_jvp
@@ -34,7 +34,7 @@ def _log_ndtr_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array,
     (x,), (dx,) = primals, tangents
     near, far = jnp.where(x < _FAR, _FAR, x), jnp.where(x < _FAR, x, _FAR)
     inverse, series = 1 / far**2, 1.0
-    for odd in 11, 9, 7, 5, 3, 1:
+    for odd in 13, 11, 9, 7, 5, 3, 1:
         series = 1 - odd * inverse * series  # type: ignore[assignment]
     density = jnp.where(x < _FAR, -far, math.sqrt(2 / math.pi) * jnp.exp(-(near**2) / 2))
     return log_ndtr(x), dx * (density / jnp.where(x < _FAR, series, lax.erfc(-near * math.sqrt(0.5))))

@@ -27,7 +27,7 @@ def test_any_spelling_of_softplus_has_the_sigmoid_as_its_slope(softplus):
 
 def test_the_probit_has_its_mills_ratio_as_its_slope():
     x, slope = (
-        np.array([-1e4, -50, -35.1, -34.9, -20, -3, 0, 0.5, 9, 30]),
+        np.array([-1e4, -50, -25.1, -24.9, -20, -3, 0, 0.5, 9, 30]),
         jax.grad(simplified(jax.scipy.special.log_ndtr)),
     )
     ratio = np.sqrt(2 / np.pi) / special.erfcx(-x / np.sqrt(2))
