@@ -18,6 +18,7 @@ from ppjax.core.recent import Recent
 from ppjax.core.trees import PyTree
 from ppjax.tracing import traces
 from ppjax.tracing.fingerprints import Fingerprint
+from ppjax.tracing.queueing import queued_if_need_be
 from ppjax.tracing.traces import Trace
 
 R = TypeVar("R")
@@ -27,6 +28,9 @@ R = TypeVar("R")
 RUNS_LONG = {"xla_cpu_prefer_vector_width": 512, "xla_backend_optimization_level": 2}
 # For code that takes longer to compile than to run.
 RUNS_ONCE = {"xla_cpu_use_fusion_emitters": False, "xla_backend_optimization_level": 1}
+# jaxlib 0.10.2 to 0.11.2 can give wrong numbers where YNNPACK fuses a product into a sum (jax-ml/jax#39103).
+_PRODUCTS_APART = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"}
+_FOR_THIS_JAX = _PRODUCTS_APART if jax.__version_info__ < (0, 12, 2) else {}
 
 
 class _Executable(NamedTuple):
@@ -61,7 +65,7 @@ class Compiled(Generic[R]):
         self, function: Callable[..., R], options: dict[str, Any], static: tuple[int, ...], donated: tuple[int, ...]
     ) -> None:
         functools.update_wrapper(self, function)
-        self.function, self.options, self.static, self.donated = function, options, static, donated
+        self.function, self.options, self.static, self.donated = function, options | _FOR_THIS_JAX, static, donated
 
     def __call__(self, *args: Any) -> R:
         return self.bind(*args)(*args)
@@ -104,7 +108,10 @@ class Compiled(Generic[R]):
         run.__name__ = self.function.__name__
         options = {name: it for name, it in self.options.items() if not under_transformation() and _is_known(name, it)}
         donated = tuple(number + 1 for number in self.donated)
-        return _Executable(jax.jit(run, donate_argnums=donated, compiler_options=options or None), program.fingerprint)
+        call: Callable[..., list[Any]] = jax.jit(run, donate_argnums=donated, compiler_options=options or None)
+        if not under_transformation():
+            call = queued_if_need_be(call, program.closed.jaxpr)
+        return _Executable(call, program.fingerprint)
 
 
 def clear_caches() -> None:
