@@ -7,6 +7,7 @@ import os
 import platform
 import re
 import sys
+import time
 from importlib.metadata import version
 from pathlib import Path
 
@@ -21,8 +22,9 @@ def main() -> None:
     parser.add_argument("--quick", action="store_true", help="a few short cases, to check that the contenders agree")
     parser.add_argument("--seconds", type=float, default=1.0, help="about how long each timed call lasts")
     parser.add_argument("--rounds", type=int, default=3, help="timed calls of each contender")
+    parser.add_argument("--minutes", type=float, default=float("inf"), help="start no case after this long")
     parser.add_argument("--out", type=Path, default=Path("results/benchmark"))
-    args = parser.parse_args()
+    args, began = parser.parse_args(), time.monotonic()
     if args.device == "cpu":
         os.environ["JAX_PLATFORMS"] = "cpu"
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # Numba needs some of the GPU too
@@ -34,7 +36,7 @@ def main() -> None:
 
     if jax.default_backend() != args.device:
         sys.exit("JAX sees no GPU; install the cuda extra, and numba-cuda")
-    suites = args.suite or SUITES
+    suites = args.suite or (SUITES if args.device == "cpu" else ["workloads", "reverse"])
     chosen = cases.WORKLOADS * ("workloads" in suites) + cases.GRID * ("grid" in suites)
     if args.quick or args.device == "gpu":
         chosen = cases.QUICK if args.quick else cases.GPU * bool(chosen)
@@ -47,8 +49,12 @@ def main() -> None:
         jobs += [("utilities", gain, own_utilities.measure, (case, gain, seconds, rounds)) for case, gain in pairs]
     if "reverse" in suites:
         scale = 0.01 if args.quick else 1
-        jobs += [("reverse", name, reverse.measure, (name, scale, rounds)) for name in list(reverse.CASES)[first]]
-        jobs += [("differences", it.name, reverse.measure_against_differences, (it, seconds, rounds)) for it in on_cpu]
+        names = list(reverse.CASES)[first] * (args.device == "cpu")
+        jobs += [("reverse", name, reverse.measure, (name, scale, rounds)) for name in names]
+        for case in on_cpu or cases.GPU_GRADIENT:
+            jobs += [
+                ("differences", case.name, reverse.measure_against_differences, (case, args.device, seconds, rounds))
+            ]
     if "networks" in suites:
         jobs += [("networks", "network", networks.measure, (it, seconds, rounds)) for it in networks.REPLICATES[first]]
         jobs += [("metrics", "network's metrics", networks.measure_metrics, (rounds,))]
@@ -61,7 +67,9 @@ def main() -> None:
     machine = {"device": jax.devices()[0].device_kind, "cores": os.cpu_count(), "python": platform.python_version()}
     machine |= {name: version(name) for name in ("jax", "numba", "numpy")}
     for kind, name, measure, arguments in jobs:
-        if re.search(args.only, name):
+        if time.monotonic() - began > 60 * args.minutes:
+            print(f"no time is left for {kind}: {name}", file=sys.stderr)
+        elif re.search(args.only, name):
             print(f"{kind}: {name}", file=sys.stderr, flush=True)
             compiling.clear_caches()  # so that each case pays for its own compiling
             results.setdefault(kind, []).append(measure(*arguments))

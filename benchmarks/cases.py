@@ -28,6 +28,7 @@ class Case:
     own_functions: bool = False
     target: float = 1  # the least speed-up over Numba that is asked for
     workload: str = ""  # the headline row that it belongs to
+    command: bool = False  # whether to time the command line too, as every headline row does
 
     @property
     def c0_values(self) -> list[float]:
@@ -131,5 +132,11 @@ GRID = [
     ),
 ]
 QUICK = [dataclasses.replace(case, replicates=64) for case in (GAUSS, SMALL[1])]
-GPU = [case for base in (GAUSS, *SMALL) for case in _vary(base, "replicates", 1000, 30_000, 1_000_000)]
-GPU += [case for base in (CREDIT[1], ALL_ACTIVE[1]) for case in _vary(base, "replicates", 1000)]
+GPU = [
+    *_vary(CREDIT[1], "replicates", 100, target=2, command=True),
+    *_vary(SMALL[1], "points", 100, replicates=100, target=2),
+    *(case for base in (GAUSS, *SMALL) for case in _vary(base, "replicates", 1000, 30_000, 1_000_000, target=2)),
+    *(case for base in (CREDIT[1], ALL_ACTIVE[1]) for case in _vary(base, "replicates", 1000, target=2)),
+]
+GPU_GRADIENT = _vary(SMALL[1], "replicates", 30_000)
+ENGINES = {"cpu": "auto", "gpu": "kernel"}  # which on a GPU is not yet the default

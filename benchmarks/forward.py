@@ -14,7 +14,7 @@ import numpy as np
 
 import ppjax as pp
 from benchmarks import by_hand, compiled, timing
-from benchmarks.cases import Case, build
+from benchmarks.cases import ENGINES, Case, build
 
 Contender = Callable[[int, int], np.ndarray]  # steps, replicates → each replicate's last θ
 
@@ -45,17 +45,23 @@ def _under_jit(case: Case) -> Contender:
     return contender
 
 
-def _command(case: Case, steps: int) -> None:
+def _command(case: Case, engine: str, steps: int) -> None:
     keys = [f"--set={key}={value}" for key, value in case.settings.items()]
     size = f"--sweep=c0={','.join(map(str, case.c0_values))}", f"--steps={steps}", f"--replicates={case.replicates}"
     with tempfile.TemporaryDirectory() as folder:
         command = [sys.executable, "-m", "ppjax", "run", "benchmarks.cases:build", *keys, *size, f"--out={folder}"]
-        subprocess.run(command, check=True, capture_output=True, cwd=Path(__file__).parent.parent)
+        subprocess.run(
+            [*command, f"--engine={engine}"], check=True, capture_output=True, cwd=Path(__file__).parent.parent
+        )
 
 
-def _require_agreement(case: Case, rivals: dict[str, Contender], count: int) -> float:
+def _require_agreement(case: Case, engine: str, rivals: dict[str, Contender], count: int) -> float:
     horizon = int(np.clip(200_000 // (case.active * case.d), 2, 400))
-    ours = _run(case, horizon, count, metrics="theta", save_at=[]).values["theta"][-1, -1].reshape(count, -1)
+    ours = (
+        _run(case, horizon, count, metrics="theta", save_at=[], engine=engine)
+        .values["theta"][-1, -1]
+        .reshape(count, -1)
+    )
     theirs = {name: rival(horizon, count) for name, rival in rivals.items()}
     return timing.require_agreement(case.name, {"pp.run": ours} | theirs)
 
@@ -70,7 +76,9 @@ def measure(case: Case, device: str, duration: float, rounds: int) -> dict[str, 
         rivals["pp.simulate"] = _under_jit(case)
         rivals["Numba, one thread"] = _each_point(compiled.numba_loop, case, 4, threads=False)
         rivals["NumPy"] = _each_point(by_hand.numpy_loop, case, 5)
-    contenders = {"pp.run": functools.partial(_run, case), **rivals}
+    engine = ENGINES[device]
+    others = rivals | ({"scan": functools.partial(_run, case, engine="scan")} if device == "gpu" else {})
+    contenders = {"pp.run": functools.partial(_run, case, engine=engine), **others}
     work = case.replicates * case.points
 
     def call(name: str, steps: int) -> Any:
@@ -79,7 +87,9 @@ def measure(case: Case, device: str, duration: float, rounds: int) -> dict[str, 
     first = {name: timing.with_peak_memory(functools.partial(call, name, 1)) for name in contenders}
     fixed = {name: timing.seconds(functools.partial(call, name, 1)) for name in contenders}
     compile_seconds = {name: first[name][0] - fixed[name] for name in contenders}
-    gap = _require_agreement(case, rivals, case.replicates if device == "gpu" else 32 if case.m > 50_000 else 128)
+    gap = _require_agreement(
+        case, engine, rivals, case.replicates if device == "gpu" else 32 if case.m > 50_000 else 128
+    )
 
     # The two that the targets compare run the same job. It is stretched where ppjax would hardly get going.
     job = timing.steps_for(functools.partial(call, "Numba"), duration)
@@ -87,20 +97,24 @@ def measure(case: Case, device: str, duration: float, rounds: int) -> dict[str, 
     running = max(timing.seconds(functools.partial(call, "pp.run", job)) - fixed["pp.run"], 1e-3)
     job = round(job * np.clip(max(duration / 3, 8 * fixed["pp.run"]) / running, 1, 4))
     steps = dict.fromkeys(["pp.run", "Numba"], job) | dict.fromkeys(["pp.simulate", "Numba, one thread"], -(-job // 4))
-    steps |= {name: timing.steps_for(functools.partial(call, name), duration / 6) for name in rivals.keys() - steps}
+    steps |= {name: timing.steps_for(functools.partial(call, name), duration / 6) for name in others.keys() - steps}
     calls = {name: functools.partial(call, name, steps[name]) for name in contenders}
     if "pp.simulate" in calls:
         calls["pp.simulate"]()  # its length is compiled in
     nanoseconds = {name: 1e9 * time / steps[name] / work for name, time in timing.interleaved(calls, rounds).items()}
 
     row = dataclasses.asdict(case) | {"steps": job, "agreement_in_standard_errors": gap, "ns": nanoseconds}
-    if case.workload and duration >= 0.5:  # a shorter run is lost in the start-up's own spread
+    if (case.workload or case.command) and duration >= 0.5:  # a shorter run is lost in the start-up's own spread
         # A command's start-up is reported apart, as compile time is; both lengths write the same files.
         long = max(round(10e9 * duration / nanoseconds["pp.run"] / work), 2)
         times = timing.interleaved(
-            {"short": lambda: _command(case, long // 50 + 1), "long": lambda: _command(case, long)}, 1
+            {"short": lambda: _command(case, engine, long // 50 + 1), "long": lambda: _command(case, engine, long)}, 1
         )
         nanoseconds["command"] = 1e9 * (times["long"] - times["short"]) / max(long - long // 50 - 1, 1) / work
         compile_seconds["command"] = times["short"]
+    if device == "gpu":  # as many saves as a long run makes, with next to nothing between them
+        row["saving_seconds"] = timing.seconds(
+            lambda: _run(case, 60, case.replicates, save_at=range(60), engine=engine)
+        )
     peaks = {name: first[name][1] for name in first}
     return row | {"compile_seconds": compile_seconds, "fixed_seconds": fixed, "peak_megabytes": peaks}

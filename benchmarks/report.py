@@ -30,6 +30,9 @@ def _forward_cells(row: Row) -> dict[str, str]:
     cells = {"Case": row["name"]} | {f"{name}, ns": _figures(ns[who]) for who, name in names.items() if who in ns}
     cells["× Numba"] = f"**{speed_up:.2f}**" + (f" (target {row['target']:g})" if speed_up < row["target"] else "")
     cells["× plain JAX"] = f"{_ratio(row, 'plain JAX', 'pp.run'):.1f}"
+    if "scan" in ns:
+        cells["× the scan"] = f"{_ratio(row, 'scan', 'pp.run'):.2f}"
+        cells["60 saves, s"] = f"{row['saving_seconds']:.2f}"
     if "command" in ns:
         cells["Command, × Numba"] = f"{_ratio(row, 'Numba', 'command'):.2f}"
     if "pp.simulate" in ns:

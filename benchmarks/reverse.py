@@ -8,7 +8,7 @@ import numpy as np
 
 import ppjax as pp
 from benchmarks import compiled, timing
-from benchmarks.cases import C0, C1, Case, agents, build
+from benchmarks.cases import C0, C1, ENGINES, Case, agents, build
 
 
 def credit_sized(eps: float) -> pp.Experiment:
@@ -50,17 +50,17 @@ def measure(name: str, scale: float, rounds: int) -> dict[str, Any]:
     return {"name": name, "steps": steps, "replicates": replicates, "seconds": times, "peak_megabytes": megabytes}
 
 
-def measure_against_differences(case: Case, duration: float, rounds: int) -> dict[str, Any]:
+def measure_against_differences(case: Case, device: str, duration: float, rounds: int) -> dict[str, Any]:
     """`pp.gradient` in the step size's c0 and c1. Central differences take four runs, of which one is timed."""
 
     def factory(c0: float, c1: float) -> pp.Experiment:
         return build(**case.settings, c0=C0).replace(learner=pp.SA(pp.InverseTime(c0, c1)))
 
     def ours() -> None:
-        pp.gradient(factory, {"c0": C0, "c1": C1}, steps=steps, replicates=case.replicates)
+        pp.gradient(factory, {"c0": C0, "c1": C1}, steps=steps, replicates=case.replicates, engine=ENGINES[device])
 
     def theirs(steps: int) -> None:
-        compiled.numba_loop(case, C0, steps, case.replicates, 3)
+        (compiled.cuda_loop if device == "gpu" else compiled.numba_loop)(case, C0, steps, case.replicates, 3)
 
     theirs(1)
     steps = 2 * timing.steps_for(theirs, duration)

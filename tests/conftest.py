@@ -54,8 +54,17 @@ def work(monkeypatch):
 
     def counted(job):
         before, steps = job.done, advance(job)
-        done.append((job.done - before) * job.calls.replicates)
+        done.append((job.done - before) * job.calls.points * job.calls.replicates)
         return steps
 
     monkeypatch.setattr(Job, "advance", counted)
     return done
+
+
+def pytest_terminal_summary(terminalreporter):
+    reports = terminalreporter.stats.get("passed", [])
+    if rows := sorted(tuple(row) for report in reports for name, row in report.user_properties if name == "ptx"):
+        terminalreporter.section(f"{len(rows)} assemblies of PTX; registers of the paper's presets, and every spill")
+        for case, architecture, registers, spilt in rows:
+            if spilt or case.endswith(("gaussian", "svm", "credit")):
+                terminalreporter.line(f"{case}, {architecture}: {registers} registers, {spilt} bytes spilt")

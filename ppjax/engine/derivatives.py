@@ -13,6 +13,7 @@ from jax.custom_derivatives import SymbolicZero
 from ppjax.core.errors import PPJaxError
 from ppjax.core.names import Named
 from ppjax.core.trees import Array, PyTree
+from ppjax.engine import layout
 from ppjax.engine.loop import run_until
 from ppjax.engine.tangents import Inputs, Methods, TracedReplicate, WithTangents, numbers, with_slopes
 from ppjax.engine.task import Task
@@ -34,7 +35,7 @@ def simulate_with_derivatives(
         def run(inputs: Inputs) -> PyTree:
             return fast(methods.given(inputs))
 
-        return sequential_vmap(run) if jax.default_backend() == "cpu" else run
+        return sequential_vmap(run) if layout.on_cpu() else run
 
     def run_smooth(inputs: Inputs) -> Named:
         return smooth(replicate.given(inputs))

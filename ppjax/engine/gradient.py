@@ -12,8 +12,8 @@ import numpy as np
 from jax.tree_util import Partial
 
 from ppjax.analysis.statistics import Estimate, estimate
-from ppjax.core.cores import default_workers
 from ppjax.core.errors import PPJaxError
+from ppjax.core.machine import default_workers
 from ppjax.core.node import as_floats, as_leaves
 from ppjax.core.precision import entry_point, under_transformation
 from ppjax.core.streams import seed_words
@@ -30,7 +30,9 @@ _GROUPS = 16
 _VECTOR = 8  # replicates, of which each core gets a multiple
 
 Run: TypeAlias = Callable[..., Array]
-Size: TypeAlias = tuple[int, int]  # the steps and replicates, which `run` holds unseen by the cache of programs
+Size: TypeAlias = tuple[
+    int, int, str
+]  # the steps, replicates and engine, which `run` holds unseen by the cache of programs
 
 
 class Gradient(NamedTuple):
@@ -47,17 +49,23 @@ def gradient(
     steps: int,
     replicates: int = 256,
     metric: Any = "mse",
+    engine: str = "auto",
 ) -> Gradient:
     """A metric at step `steps` of `factory(**parameters)`, and its derivative in each parameter.
 
     A few numbers get each replicate's own derivative, in forward mode. More get reverse mode on
     16 independent groups of replicates, whose spread gives the error. It uses every core.
     """
-    return gradient_function(factory, parameters, steps, replicates, metric)(parameters, key)
+    return gradient_function(factory, parameters, steps, replicates, metric, engine)(parameters, key)
 
 
 def gradient_function(
-    factory: Callable[..., Experiment], parameters: Mapping[str, Any], steps: int, replicates: int, metric: Any
+    factory: Callable[..., Experiment],
+    parameters: Mapping[str, Any],
+    steps: int,
+    replicates: int,
+    metric: Any,
+    engine: str = "auto",
 ) -> Callable[[Mapping[str, Any], Any], Gradient]:
     """`gradient` as a function of such parameters and a key, for the code as it is now."""
     if not parameters:
@@ -71,7 +79,14 @@ def gradient_function(
 
     def run(point: PyTree, seed: Array, count: int, first: Array | None = None) -> Array:
         result = simulate(
-            factory(**point), seed, steps=steps, replicates=count, save_at=(), metrics=metrics, first=first
+            factory(**point),
+            seed,
+            steps=steps,
+            replicates=count,
+            save_at=(),
+            metrics=metrics,
+            engine=engine,
+            first=first,
         )
         if "value" not in result.scalar_metrics:
             raise PPJaxError("the metric to differentiate must be one number")
@@ -83,7 +98,7 @@ def gradient_function(
     share = min(unit * math.ceil(total / workers / unit), total)
 
     def arguments(parameters: Mapping[str, Any], key: Any) -> tuple[Any, ...]:
-        return Partial(run), (steps, replicates), share, _as_point(parameters), seed_words(key)
+        return Partial(run), (steps, replicates, engine), share, _as_point(parameters), seed_words(key)
 
     with compiling.known_by(traces.trace_afresh(outline, _as_point(parameters))):
         samples = (_by_replicate if is_forward else _by_group).bind(*arguments(parameters, 0), 0)

@@ -7,18 +7,20 @@ from typing import TypeVar
 
 import jax
 
-from ppjax.core import subsets, trees
+from ppjax.core import machine, subsets, trees
 from ppjax.core.errors import PPJaxError, unknown
 from ppjax.core.recent import Recent
 from ppjax.engine.outline import Outline
 from ppjax.kernel.arrays import UNROLLED
 from ppjax.kernel.ir import Unsupported
+from ppjax.kernel.memory import WARP
 from ppjax.model.agents.protocol import Population
 from ppjax.model.experiment import Experiment
 
 T = TypeVar("T")
 
 ENGINES = "auto", "kernel", "scan"
+SAVES_HELD = 64  # the most that are on a device at once
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,6 +32,8 @@ class Layout:
     lanes: int = 0  # replicates in each of the kernel's vectors; 0 for the scan engine
     scattered: bool = False  # whether a step touches only some of the agents, which decides how the kernel keeps them
     unrolled: bool = False  # whether to spell out a block's steps, so that a GPU needs no word from the host
+    threads: bool = False  # whether the kernel's lanes are a warp of a GPU's threads
+    points: int = 0  # of a sweep that share one call, a tile each; 0 if a call has one task
 
     @property
     def engine(self) -> str:
@@ -45,6 +49,7 @@ class Footprint:
     noise: int  # drawn for one step
     row: int  # of one agent, or of its sample
     model: int  # of θ
+    saved: int  # at one save
     scattered: bool  # whether a step touches only some of the agents
 
 
@@ -87,6 +92,7 @@ def footprint(experiment: Experiment, outline: Outline) -> Footprint:
         noise=moving * learner.agent_rounds * noise + indices + own_noise,
         row=row,
         model=trees.nbytes(experiment.problem.theta0),
+        saved=trees.nbytes(outline.saved),
         scattered=moving < size,
     )
 
@@ -94,8 +100,6 @@ def footprint(experiment: Experiment, outline: Outline) -> Footprint:
 def require_engine(engine: str) -> str:
     if engine not in ENGINES:
         raise unknown("engine", engine, ENGINES)
-    if engine == "kernel" and jax.default_backend() != "cpu":
-        raise PPJaxError("the kernel engine runs only on a CPU; use engine=auto, or set JAX_PLATFORMS=cpu")
     return engine
 
 
@@ -105,8 +109,9 @@ def with_best_layout(
     """`attempt(layout)`, and what prevented the kernel, if that was tried in vain."""
     obstacle = None
     is_small = needs.model <= max(_LARGEST_MODEL, needs.row * needs.scattered)  # a linear model is as long as a row
-    if engine == "kernel" or (engine == "auto" and jax.default_backend() == "cpu" and is_small):
-        layout = kernel_layout(needs, replicates, workers)
+    # The kernel has not yet run on a real GPU, so there it has to be asked for.
+    if engine == "kernel" or (engine == "auto" and on_cpu() and is_small):
+        layout = (kernel_layout if on_cpu() else thread_layout)(needs, replicates, workers)
         key = outline.trace.program.fingerprint.digest, layout
         try:
             if not (obstacle := _obstacles.get(key)):
@@ -116,6 +121,10 @@ def with_best_layout(
         if engine == "kernel":
             raise PPJaxError(f"{obstacle}; use engine=auto or scan")
     return attempt(scan_layout(needs, replicates, workers)), obstacle
+
+
+def on_cpu() -> bool:
+    return jax.default_backend() == "cpu"
 
 
 def slow_run_notes(obstacle: str | None, replicate_steps: int) -> list[str]:
@@ -132,6 +141,30 @@ def kernel_layout(needs: Footprint, replicates: int, workers: int = 1) -> Layout
     return Layout(lanes * _even_share(math.ceil(replicates / lanes), most, workers), block, lanes, needs.scattered)
 
 
+def thread_layout(needs: Footprint, replicates: int, devices: int = 1) -> Layout:
+    """Noise is drawn step by step, and so stays in registers."""
+    warps = _even_share(math.ceil(replicates / WARP), max(_on_card(_bytes_on_card(needs)) // WARP, 1), devices)
+    return Layout(WARP * warps, 1, WARP, needs.scattered, threads=True)
+
+
+def with_points(layout: Layout, needs: Footprint, replicates: int, points: int, data: int, devices: int) -> Layout:
+    """For `points` that run the same code, each with `data` bytes of its own. Small ones fill a GPU only together."""
+    each = WARP * math.ceil(replicates / WARP)
+    room = layout.threads and _on_card(_bytes_on_card(needs) + data // each) // each
+    if min(points, room) < 2:
+        return layout
+    return dataclasses.replace(layout, replicates=each, points=_even_share(points, room, devices))
+
+
+def _on_card(size: int) -> int:
+    """How many replicates of `size` bytes a call takes. Three calls may be under way, with their padding."""
+    return min(machine.device_memory() // 8 // size, _GPU.replicates)
+
+
+def _bytes_on_card(needs: Footprint) -> int:
+    return needs.state + SAVES_HELD * needs.saved
+
+
 def _lanes(needs: Footprint, replicates: int, workers: int) -> int:
     each = math.ceil(replicates / workers)
     if each <= 2 or needs.row > _LONGEST_ROW:
@@ -141,16 +174,19 @@ def _lanes(needs: Footprint, replicates: int, workers: int) -> int:
     return min(32 if is_short else 8, 2 * power_of_two_below(each - 1))
 
 
-def scan_layout(needs: Footprint, replicates: int, workers: int = 1, platform: str | None = None) -> Layout:
-    if (platform or jax.default_backend()) == "cpu":
-        return _fit(_CPU, needs, replicates, workers)
+def scan_layout(needs: Footprint, replicates: int, workers: int = 1) -> Layout:
+    return _fit(_CPU, needs, replicates, workers) if on_cpu() else unrolled_layout(needs, replicates, workers)
+
+
+def unrolled_layout(needs: Footprint, replicates: int, workers: int = 1) -> Layout:
+    needs = dataclasses.replace(needs, state=_bytes_on_card(needs))
     # The host is asked once a block, but each save runs a whole one, so only light steps get long blocks.
     block = min(max(_GPU_BLOCK // max(needs.touched, 1), 32), 256)
     return dataclasses.replace(_fit(dataclasses.replace(_GPU, block=block), needs, replicates, workers), unrolled=True)
 
 
 def reversible_layout(needs: Footprint, replicates: int) -> Layout:
-    return _fit(_CPU if jax.default_backend() == "cpu" else _GPU, needs, replicates, 1)
+    return _fit(_CPU if on_cpu() else _GPU, needs, replicates, 1)
 
 
 def _fit(budget: _Budget, needs: Footprint, replicates: int, workers: int) -> Layout:

@@ -80,7 +80,7 @@ def _simulate(task: Task, sketch: Outline, stops: np.ndarray, start: int, replic
     prepare_once = functools.cache(lambda: prepare(task))  # once the run is known to fit
 
     def attempt(layout: Layout) -> Result:
-        check_fits(sketch, needs, layout, len(stops) * replicates)
+        check_fits(needs, layout, len(stops) * replicates)
         if under_transformation():
             saved = _transformable(prepare_once().task, layout, replicates, needs, start, tuple(stops.tolist()))
         elif failure := prepare_once().failure():

@@ -46,7 +46,7 @@ class Tile:
     def run_until(self, state: PyTree, done: Array, stop: Array) -> PyTree:
         one = functools.partial(run_until, self.replicate, self.layout.block, done, stop)
         if self.layout.lanes:
-            return update_each(one, self.layout.lanes, self.roots, state)
+            return update_each(one, self.layout.lanes, self.roots, state, self.layout.threads)
         if self.layout.unrolled and (unrolled := run_unrolled(self, state, done, stop)) is not None:
             return unrolled
         return jax.vmap(one)(self.roots, state)

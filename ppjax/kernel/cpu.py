@@ -8,7 +8,6 @@ import functools
 import mmap
 import re
 import string
-import threading
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -18,6 +17,7 @@ import llvmlite.binding as llvm
 import numpy as np
 
 from ppjax.core.trees import Array
+from ppjax.kernel import native
 from ppjax.kernel.ir import Unsupported
 from ppjax.kernel.lowering import Module
 
@@ -82,29 +82,7 @@ define void @main(ptr %frame) {
 }
 """
 
-_lock = threading.Lock()  # LLVM's context is shared
 _engines: list[Any] = []  # an XLA program knows only an address, so code is never freed
-
-
-def machine(triple: str = "", cpu: str = "") -> Any:
-    """By default, this one."""
-    llvm.initialize_all_targets()
-    llvm.initialize_all_asmprinters()
-    target = llvm.Target.from_triple(triple or llvm.get_process_triple())
-    features = "" if cpu else llvm.get_host_cpu_features().flatten()
-    return target.create_target_machine(cpu or llvm.get_host_cpu_name(), features, opt=2, jit=True)
-
-
-def optimised(text: str, target: Any, vectorise: bool = False) -> Any:
-    """No loop is unrolled, so that where a run pauses cannot decide which multiplies and adds fuse."""
-    module = llvm.parse_assembly(text)
-    module.triple, module.data_layout = target.triple, str(target.target_data)
-    module.verify()
-    options = llvm.create_pipeline_tuning_options(speed_level=2 if vectorise else 1)
-    options.loop_unrolling, options.loop_vectorization, options.slp_vectorization = False, vectorise, vectorise
-    passes = llvm.create_pass_builder(target, options)
-    passes.getModulePassManager().run(module, passes)
-    return module
 
 
 def call(
@@ -120,7 +98,7 @@ def call(
 
 def in_huge_pages(shape: Sequence[int], dtype: np.dtype) -> Array:
     """An array that may hold anything. Linux is asked for huge pages, in which far-apart rows are found sooner."""
-    if not hasattr(mmap, "MADV_HUGEPAGE"):
+    if not hasattr(mmap, "MADV_HUGEPAGE") or jax.default_backend() != "cpu":
         return jax.numpy.zeros(shape, dtype)
     like = jax.ShapeDtypeStruct(shape, dtype)
     return _native(like)(np.uint64(_advice()), np.int64(like.size * like.dtype.itemsize))
@@ -150,9 +128,10 @@ def _address(module: Module, lanes: int, updated: int) -> int:
 
 
 def _compile(text: str, vectorise: bool = False) -> int:
-    with _lock:
-        target = machine()
-        _engines.append(engine := llvm.create_mcjit_compiler(optimised(_TYPES + text, target, vectorise), target))
+    with native.lock:
+        target = native.machine()
+        module = native.optimised(_TYPES + text, target, vectorise)
+        _engines.append(engine := llvm.create_mcjit_compiler(module, target))
         engine.finalize_object()
         return engine.get_function_address("main")
 

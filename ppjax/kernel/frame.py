@@ -33,6 +33,13 @@ class Frame:
     def inner(self, owns: Iterable[Buffer] = ()) -> "Frame":
         return Frame(self.builder, self.variation, owns)
 
+    @classmethod
+    def update(cls, builder: Builder, variation: Variation, body: Body, inputs: list[Buffer], updated: int) -> None:
+        """Run `body`, and write its results over the last `updated` of its inputs."""
+        results = inputs[len(inputs) - updated :]
+        frame = cls(builder, variation, results)
+        frame.assign(results, frame.run(body, list(map(Array.stored, inputs))))
+
     def run(self, body: Body, inputs: Sequence[Array]) -> list[Array]:
         self.live = {it: array for it, array in zip(body.inputs, inputs, strict=True) if it in body.last_uses}
         for number, step in enumerate(body.steps):
@@ -83,7 +90,10 @@ class Frame:
         return buffer
 
     def order(self, like: Variable | Array, varying: bool) -> Order:
-        is_table = (like.shape, like.dtype) in self.variation.scattered and math.prod(like.shape) > UNROLLED
+        is_large = math.prod(like.shape) > UNROLLED
+        is_table = is_large and (like.shape, like.dtype) in self.variation.scattered
+        if self.builder.threads:
+            return Order.INTERLEAVED if is_large and not is_table else Order.SHARED
         return best_order(like.shape, self.builder.lanes, varying, is_table)
 
     # Storing them

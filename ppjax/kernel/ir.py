@@ -51,8 +51,11 @@ def scalar_type(dtype: np.dtype) -> str:
 
 
 class Builder:
-    def __init__(self, lanes: int) -> None:
-        self.lanes, self.numbers = lanes, itertools.count()
+    """With `threads`, its one lane is a GPU's thread."""
+
+    def __init__(self, lanes: int, threads: bool = False) -> None:
+        self.lanes, self.threads, self.numbers = lanes, threads, itertools.count()
+        self.vectorises = lanes == 1 and not threads  # whether LLVM is to fill its vectors along the arrays
         self.scope = self.root = Scope()
         self.entry: list[str] = []  # stack allocations
         self.globals: set[str] = set()
@@ -225,6 +228,10 @@ class Builder:
             self.do(f"store i64 {self.assign(f'add nuw nsw i64 {now.text}, 1')}, ptr {counter}")
         self.do(f"store i64 0, ptr {counter}")
         self.join_loop(test, going_on, body)
+
+    def skip(self, pointer: str, size: int, count: Value) -> str:
+        """`count` times `size` bytes further on."""
+        return self.assign(f"getelementptr inbounds [{size} x i8], ptr {pointer}, i64 {count.text}")
 
     def stack(self, kind: str) -> str:
         self.entry.append(f"{(name := self.name('s'))} = alloca {kind}, align 64")

@@ -7,19 +7,23 @@ import numpy as np
 
 from ppjax.core import trees
 from ppjax.core.trees import Array, PyTree
-from ppjax.kernel import cpu
+from ppjax.kernel import cpu, cuda
 from ppjax.kernel.lowering import lower
 from ppjax.kernel.packing import is_packed, unpack
+from ppjax.kernel.threads import lower_to_threads
 from ppjax.tracing import programs
 
 _MOST_EMBEDDED = 1024  # entries of a constant that is written into the code, where it may be folded away
 
 
-def update_each(function: Callable[[PyTree, PyTree], PyTree], lanes: int, fixed: PyTree, state: PyTree) -> PyTree:
+def update_each(
+    function: Callable[[PyTree, PyTree], PyTree], lanes: int, fixed: PyTree, state: PyTree, threads: bool = False
+) -> PyTree:
     """`jax.vmap(function)(fixed, state)`, for a result like `state`, whose memory it takes. Raises `Unsupported`.
 
-    The number of replicates is a multiple of `lanes`, which is 1 or a power of two from 4. What `function`
-    captures is shared between them. Leaves of `state` may be `Packed`, and then stay so.
+    The number of replicates is a multiple of `lanes`, which is 1 or a power of two from 4. With `threads`, it runs
+    on a GPU, and the lanes are a warp. What `function` captures is shared. Leaves of `state` may be `Packed`, and
+    then stay so.
     """
     one = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape[1:], leaf.dtype), (fixed, unpack(state)))
     traced, shapes = programs.make(function, *one)
@@ -44,13 +48,13 @@ def update_each(function: Callable[[PyTree, PyTree], PyTree], lanes: int, fixed:
     )
     leaves = enumerate(jax.tree.leaves((fixed, state), is_packed))
     packed = {number: (leaf.order, leaf.room) for number, leaf in leaves if is_packed(leaf)}
-    module = lower(programs.make(with_passed, shared, jax.tree.leaves(one))[0], len(shared), len(old), lanes, packed)
-    new = cpu.call(
-        module,
-        lanes,
-        len(jax.tree.leaves(unpack((fixed, state)))[0]) // lanes,
-        trees.without_keys(shared),
-        trees.without_keys(own),
-        len(old),
+    program, replicates = (
+        programs.make(with_passed, shared, jax.tree.leaves(one))[0],
+        len(jax.tree.leaves(unpack((fixed, state)))[0]),
     )
+    operands = trees.without_keys(shared), trees.without_keys(own), len(old)
+    if threads:
+        new = cuda.call(lower_to_threads(program, len(shared), len(old), packed), replicates, *operands)
+    else:
+        new = cpu.call(lower(program, len(shared), len(old), lanes, packed), lanes, replicates // lanes, *operands)
     return jax.tree.unflatten(jax.tree.structure(state), map(trees.with_key_like, new, old))

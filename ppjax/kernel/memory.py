@@ -10,7 +10,10 @@ import numpy as np
 
 from ppjax.kernel.ir import BOOL, Builder, Index, Position, Scope, Value, scalar_type
 
+WARP = 32  # threads that a GPU runs in step
+
 _MOST_ON_STACK = 4096  # bytes of one array. LLVM keeps it in registers if every index is known
+_MOST_ON_THREADS_STACK = 320  # the driver sets that aside for every thread that the card can hold
 _CACHED = 1 << 20  # bytes of a table, up to which a prefetch costs more than it saves
 _PIECE = 4  # entries of a row that a lane loads at once
 
@@ -20,6 +23,7 @@ class Order(enum.Enum):
     BY_COLUMN = "the same with its first axis last, so that a single lane's loop over that axis vectorises"
     LANES_LAST = "[…, lane]: an entry of every lane is one vector"
     LANES_FIRST = "[lane, …]: a lane's row is in one cache line"
+    INTERLEAVED = "[…, thread]: one thread's part of LANES_LAST, so that a warp reads an entry in one access"
 
     @property
     def varies(self) -> bool:
@@ -29,6 +33,12 @@ class Order(enum.Enum):
 def padded(shape: tuple[int, ...]) -> tuple[int, ...]:
     """A table's shape, with rows of whole pieces. Those need no mask, and a load can take them from a recent store."""
     return (*shape[:-1], shape[-1] + -shape[-1] % _PIECE) if len(shape) > 1 and shape[-1] > 2 else shape
+
+
+def part_of_thread(pointer: str, room: tuple[int, ...], dtype: np.dtype, order: Order) -> str:
+    """The instruction that finds this thread's array among those of its warp."""
+    apart = 1 if order is Order.INTERLEAVED else math.prod(room)
+    return f"getelementptr inbounds [{apart * dtype.itemsize} x i8], ptr {pointer}, i64 %lane"
 
 
 @dataclasses.dataclass(eq=False)
@@ -51,10 +61,13 @@ class Buffer:
     def allocate(cls, builder: Builder, shape: tuple[int, ...], dtype: np.dtype, order: Order) -> "Buffer":
         room = padded(shape) if order is Order.LANES_FIRST else shape
         size = math.prod(room) * dtype.itemsize * (builder.lanes if order.varies else 1)
-        if size <= _MOST_ON_STACK:
+        if order is not Order.INTERLEAVED and size <= (_MOST_ON_THREADS_STACK if builder.threads else _MOST_ON_STACK):
             return cls(builder, builder.stack(f"[{max(size, 1)} x i8]"), shape, dtype, order, room)
         name, offset = builder.name("s"), builder.scratch_bytes
         builder.entry.append(f"{name} = getelementptr inbounds i8, ptr %scratch, i64 {offset}")
+        if builder.threads:
+            part, name, size = part_of_thread(name, room, dtype, order), builder.name("s"), size * WARP
+            builder.entry.append(f"{name} = {part}")
         builder.scratch_bytes += -(-size // 64) * 64
         return cls(builder, name, shape, dtype, order, room)
 
@@ -133,7 +146,7 @@ class Buffer:
     def _pointers(self, start: Position, column: int) -> list[str]:
         """One, or one for each lane."""
         builder, kind = self.builder, scalar_type(self.kept)
-        step = builder.lanes if self.order is Order.LANES_LAST else 1
+        step = {Order.LANES_LAST: builder.lanes, Order.INTERLEAVED: WARP}.get(self.order, 1)
         apart = {Order.LANES_LAST: 1, Order.LANES_FIRST: math.prod(self.room)}.get(self.order, 0)
         offsets = builder.position(builder.times(start, step))
 

@@ -26,7 +26,7 @@ _INTRINSICS |= {name: (name,) * 3 for name in ("sqrt", "floor", "ceil", "fma", "
     "population_count": ("ctpop",) * 3
 }
 _SHIFTS = {"shift_left": "shl", "shift_right_logical": "lshr", "shift_right_arithmetic": "ashr"}
-# The C library's, a lane at a time. They are seldom in a gradient.
+# The C library's, a lane at a time, or on a GPU libdevice's. They are seldom in a gradient.
 _LIBRARY = frozenset(
     "acos acosh asin asinh atan atan2 atanh cbrt cos cosh exp2 lgamma nextafter pow sin sinh tan".split()
 )
@@ -59,8 +59,10 @@ def apply(builder: Builder, name: str, params: dict[str, Any], dtype: np.dtype, 
             return _choose(builder, a, values[1:])
         case "div" | "rem" if kind:
             return _divide(builder, name, a, b)
-        case "div" | "rem":
-            return builder.binary(f"f{name}", a, b)
+        case "div":
+            return builder.binary("fdiv", a, b)
+        case "rem":
+            return _from_library(builder, "fmod", [a, b])  # LLVM's own is inexact on a GPU
         case "neg" if kind:
             return builder.binary("sub", builder.constant(0, dtype), a)
         case "neg":
@@ -124,10 +126,11 @@ def _divide(builder: Builder, name: str, a: Value, b: Value) -> Value:
 
 def _from_library(builder: Builder, name: str, values: list[Value]) -> Value:
     dtype = values[0].dtype
+    function = "__nv_" * builder.threads + name + "f" * (dtype.itemsize == 4)
 
     def one(lane: int) -> Value:
         operands = (builder.operand(builder.lane(value, lane), False) for value in values)
-        text = builder.call(scalar_type(dtype), name + "f" * (dtype.itemsize == 4), *operands, pure=True)
+        text = builder.call(scalar_type(dtype), function, *operands, pure=True)
         return Value(text, dtype, False, builder.scope)
 
     return builder.from_lanes(list(map(one, range(builder.lanes)))) if any(it.varying for it in values) else one(0)

@@ -1,6 +1,7 @@
 """Several processes, joined by `jax.distributed`. With one process, none of this does anything."""
 
 import contextlib
+import os
 from collections.abc import Iterator
 
 import jax
@@ -9,17 +10,25 @@ from jax.experimental import multihost_utils
 
 from ppjax.core.errors import PPJaxError
 
+_FOR_OPEN_MPI_5 = "jax 0.10 does not detect Open MPI 5, and newer jax needs mpi4py for it"
+
 
 def join() -> None:
     """Connect to the job's other tasks, which JAX finds through SLURM or MPI."""
     try:
         jax.distributed.initialize()
     except (ValueError, RuntimeError) as error:
-        raise PPJaxError(f"cannot join a distributed job; start it with srun or mpirun ({error})") from None
+        is_open_mpi_5 = "OMPI_COMM_WORLD_SIZE" in os.environ and "OMPI_MCA_orte_hnp_uri" not in os.environ
+        advice = _FOR_OPEN_MPI_5 if is_open_mpi_5 else "start it with srun or mpirun"
+        raise PPJaxError(f"cannot join a distributed job; {advice} ({error})") from None
 
 
 def rank() -> int:
     return jax.process_index()
+
+
+def count() -> int:
+    return jax.process_count()
 
 
 def is_first() -> bool:
@@ -27,13 +36,13 @@ def is_first() -> bool:
 
 
 def wait_for_all() -> None:
-    if jax.process_count() > 1:
+    if count() > 1:
         multihost_utils.sync_global_devices("ppjax")
 
 
 def gather(array: np.ndarray) -> np.ndarray:
     """Every process's `array`, along a new first axis."""
-    return np.asarray(multihost_utils.process_allgather(array)) if jax.process_count() > 1 else array[None]
+    return np.asarray(multihost_utils.process_allgather(array)) if count() > 1 else array[None]
 
 
 @contextlib.contextmanager

@@ -1,21 +1,26 @@
 """Replicates on their way to the last step, a compiled call at a time."""
 
+import collections
 import dataclasses
 import math
 import time
 from collections.abc import Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
 
 import jax
 import numpy as np
 
 from ppjax.core.errors import PPJaxError
 from ppjax.core.names import Named
+from ppjax.engine.layout import SAVES_HELD
 from ppjax.engine.task import Task
 from ppjax.runner.devices import Calls
 from ppjax.storage.records import Record
 
 _SECONDS_PER_CALL = 0.05, 1.0  # between chances to report progress, save or stop
 _SECONDS_PER_BYTE = 1e-8  # of state, which a call may have to lay out anew
+
+_copier = ThreadPoolExecutor(1, "ppjax-saves")
 
 
 @dataclasses.dataclass
@@ -34,6 +39,7 @@ class Pace:
 class Job:
     """The `members`, which lie within `calls.replicates` of the first, side by side. Other lanes run idle.
 
+    If they are of several points, `task` holds those in the same order.
     They may have stopped at different steps, in any tiling. The job starts where the last of them is,
     and each of the others joins when the job reaches it.
     """
@@ -43,12 +49,15 @@ class Job:
     ) -> None:
         self.keeps_state = keeps_state  # at the end, so that the run can be extended
         self.calls, self.stops, self.pace = calls, stops, pace
-        self.point, self.first = members[0].point, members[0].replicates.start
-        self.where = task, calls.layout, calls.mesh, self.first + calls.layout.replicates * np.arange(calls.mesh.size)
+        self.first = min(member.replicates.start for member in members)
+        points = dict.fromkeys(member.point for member in members)
+        self.offsets = {point: place * calls.replicates - self.first for place, point in enumerate(points)}
+        self.where = task, calls.layout, calls.mesh, calls.firsts(self.first)
         self.waiting = sorted(members, key=lambda member: member.done)
         self.done, self.written = self.waiting[0].done, len(self.waiting[0].steps)
-        self.joined: list[range] = []
+        self.joined = collections.defaultdict[int, list[range]](list)  # by point
         self.saved: Named = {}
+        self.copying = collections.deque[Future[None]]()
         self.state: Named | None = None
 
     @property
@@ -66,35 +75,38 @@ class Job:
 
         began, count = time.perf_counter(), int(np.searchsorted(stops, pause)) + 1
         self.state, saved = jax.block_until_ready(self.calls.advance(*self.where, self.state, self.done, stops, count))
-        for name, leaf in saved.items() if reached else ():
-            self._saves(name, leaf)[self.written : self.written + reached] = np.asarray(leaf)[:reached]
+        if reached:
+            self._fetch(saved, slice(self.written, self.written + reached))
         steps, self.done, self.written = pause - self.done, pause, self.written + reached
         self.pace.learn(steps, time.perf_counter() - began)
-        return steps * sum(map(len, self.joined))
+        return steps * sum(len(span) for spans in self.joined.values() for span in spans)
 
     def records(self, with_state: bool) -> list[Record]:
         """Of those that have joined."""
-        whole = Record(
-            self.point,
-            range(self.first, self.first + self.calls.replicates),
-            self.done,
-            tuple(self.stops[: self.written].tolist()),
-            {name: leaf[: self.written] for name, leaf in self.saved.items()},
-            self.calls.to_host(self.state) if with_state and self.state else None,
-        )
-        return [whole.within(span.start, span.stop) for span in _merged(self.joined)]
+        self._await_copies()
+        steps, state = tuple(self.stops[: self.written].tolist()), with_state and self.calls.to_host(self.state or {})
+
+        def record(point: int, span: range) -> Record:
+            lanes = self._lanes(point, span)
+            saved = {name: leaf[: self.written, lanes] for name, leaf in self.saved.items()}
+            own = {name: leaf[lanes] for name, leaf in state.items()} if state else None
+            return Record(point, span, self.done, steps, saved, own)
+
+        return [record(point, span) for point, spans in self.joined.items() for span in _merged(spans)]
 
     def _take_in_arrivals(self) -> None:
         if self.state is None:
             self.state = self.calls.start(*self.where, self.done)
         arrivals = [member for member in self.waiting if member.done == self.done]
         self.waiting = self.waiting[len(arrivals) :]
-        self.joined += [member.replicates for member in arrivals]
+        for member in arrivals:
+            self.joined[member.point].append(member.replicates)
         if not (stored := [member for member in arrivals if member.state is not None]):
             return
+        self._await_copies()
         state = self.calls.to_host(self.state)
         for member in stored:
-            lanes = slice(member.replicates.start - self.first, member.replicates.stop - self.first)
+            lanes = self._lanes(member.point, member.replicates)
             if _shapes(member.state or {}) != _shapes(state):
                 raise PPJaxError("the checkpoints hold a state that does not fit this experiment; use a new folder")
             for name, leaf in (member.state or {}).items():
@@ -103,9 +115,29 @@ class Job:
                 self._saves(name, leaf)[: len(leaf), lanes] = leaf
         self.state = self.calls.from_host(state, self.state)
 
+    def _fetch(self, saved: Named, stops: slice) -> None:
+        """A wide tile's saves come to the host while the device goes on."""
+
+        def copy() -> None:
+            for name, leaf in saved.items():
+                self._saves(name, leaf)[stops] = np.asarray(leaf)[: stops.stop - stops.start]
+
+        if self.calls.slots == SAVES_HELD:
+            return copy()
+        self.copying.append(_copier.submit(copy))
+        return self._await_copies(leaving=SAVES_HELD // self.calls.slots - 1)
+
+    def _await_copies(self, leaving: int = 0) -> None:
+        while len(self.copying) > leaving:
+            self.copying.popleft().result()
+
+    def _lanes(self, point: int, replicates: range) -> slice:
+        return slice(self.offsets[point] + replicates.start, self.offsets[point] + replicates.stop)
+
     def _saves(self, name: str, like: np.ndarray) -> np.ndarray:
         if name not in self.saved:
-            self.saved[name] = np.zeros((len(self.stops), self.calls.replicates, *like.shape[2:]), like.dtype)
+            lanes = self.calls.points * self.calls.replicates
+            self.saved[name] = np.zeros((len(self.stops), lanes, *like.shape[2:]), like.dtype)
         return self.saved[name]
 
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections import Counter
 from collections.abc import Hashable
 from typing import Any, NamedTuple
 
@@ -30,6 +31,10 @@ class Point(NamedTuple):
     def needs(self) -> Footprint:
         return footprint(self.task.experiment, self.outline)
 
+    @property
+    def code(self) -> str:
+        return self.outline.trace.program.fingerprint.digest
+
     def numbers(self) -> dict[str, str]:
         experiment = self.task.experiment
         parts = {"problem": experiment.problem, "learner": experiment.learner, "metrics": self.task.metrics}
@@ -47,8 +52,10 @@ class Points:
         self.steps: list[np.ndarray] = []  # the update at each save; in another unit than steps, some may repeat
         self.descriptions: list[dict[str, str]] = []
         self.programs: dict[str, dict[str, Any]] = {}
+        self.alike = Counter[str]()  # how many points run each code
         for number in range(len(self.grid.points)):
             point = self._trace(number)
+            self.alike[point.code] += 1
             self.steps.append(steps_within(point.task.experiment.learner, request.per, request.stops))
             self.descriptions.append(self._describe(point))
             if stored:

@@ -13,7 +13,7 @@ from ppjax.core.errors import DifferentRun
 from ppjax.core.names import Named, by_name
 from ppjax.engine.task import Saved
 from ppjax.model.agents.protocol import Chain
-from ppjax.runner import hosts, replay
+from ppjax.runner import hosts, replay, sharing
 from ppjax.runner.points import Points
 from ppjax.storage import locks, manifest
 from ppjax.storage.folder import Folder, earlier_run
@@ -34,6 +34,7 @@ def claim(path: Path, points: Points) -> Iterator[Folder]:
             folder = Folder(path, asked, hosts.rank())
             folder.checkpoints.load(functools.cache(functools.partial(_shapes, points)))
             renewed = [record for number in range(len(points)) for record in _checked(folder, points, number)]
+        sharing.require_common_folder(path)
         for record in renewed:
             folder.checkpoints.records.add(record)
         if hosts.is_first():

@@ -11,9 +11,9 @@ import numpy as np
 
 from ppjax.analysis.metrics import Metrics, named
 from ppjax.analysis.results import Result
-from ppjax.core.cores import default_workers
 from ppjax.core.errors import PPJaxError
 from ppjax.core.interrupts import stopping_on
+from ppjax.core.machine import default_workers
 from ppjax.core.precision import under_transformation
 from ppjax.core.streams import seed_words
 from ppjax.core.validation import require, require_count

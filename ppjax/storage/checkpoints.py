@@ -4,7 +4,9 @@ A file holds the records that changed since the last one, and is deleted once al
 been superseded. The format is in docs/files.md.
 """
 
+import dataclasses
 import io
+import itertools
 import json
 import math
 import time
@@ -12,7 +14,7 @@ import uuid
 import warnings
 import zipfile
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -44,10 +46,10 @@ class Checkpoints(Ledger):
 
     def load(self, shapes: earlier_formats.Shapes) -> None:
         """Read every file, and change none."""
-        found = []
+        found, self.shapes = [], shapes
         for path in sorted(self.folder.glob("*.npz")):
             try:
-                found += [(record, path) for record in self._read(path, shapes)]
+                found += [(record, path) for record in self._read(path)]
                 self.live[path] = 0
             except PPJaxError:
                 raise
@@ -58,6 +60,25 @@ class Checkpoints(Ledger):
         for record, path in sorted(found, key=lambda it: (it[0].done, it[0].state is not None)):
             self.records.add(record)
             self._count(record, path)
+
+    def take_in(self, seen: set[Path], stops: Sequence[np.ndarray], replicates: int) -> None:
+        """The saves of the first `replicates`, wherever another process has written all of a point's `stops`."""
+
+        def is_finished(entry: dict[str, Any]) -> bool:
+            return entry["first"] < replicates and bool(np.isin(stops[entry["point"]], entry["steps"]).all())
+
+        for path in set(self.folder.glob("*.npz")) - seen - self.live.keys():
+            try:
+                with path.open("rb") as file, np.load(file, allow_pickle=False) as archive:
+                    wanted = list(map(is_finished, json.loads(archive["index"].tobytes())["records"]))
+                records = itertools.compress(self._read(path), wanted) if any(wanted) else ()
+            except _DAMAGE as error:
+                if not path.exists():  # its writer has superseded it
+                    continue
+                raise PPJaxError(f"cannot read another host's checkpoint {path} ({error}); run again") from None
+            seen.add(path)
+            for record in (it.within(0, replicates) for it in records):
+                self.records.add(dataclasses.replace(record, state=None))
 
     def tidy(self) -> None:
         """Set damaged files aside, and delete those that are superseded or were never finished."""
@@ -149,7 +170,7 @@ class Checkpoints(Ledger):
         with replacing(path) as partial, partial.open("wb") as file:
             np.savez(file, index=np.frombuffer(index, np.uint8), data=np.frombuffer(data, np.uint8))
 
-    def _read(self, path: Path, shapes: earlier_formats.Shapes) -> list[Record]:
+    def _read(self, path: Path) -> list[Record]:
         with path.open("rb") as file, np.load(file, allow_pickle=False) as archive:  # the zip's CRC covers every byte
             index, data = json.loads(archive["index"].tobytes()), io.BytesIO(archive["data"].tobytes())
         if index["format_version"] > FORMAT_VERSION:
@@ -161,7 +182,7 @@ class Checkpoints(Ledger):
             return np.frombuffer(data.read(math.prod(shape) * np.dtype(dtype).itemsize), dtype).reshape(shape)
 
         if index["format_version"] < FORMAT_VERSION:
-            return [earlier_formats.record(entry, take, shapes, self.folder.parent) for entry in index["records"]]
+            return [earlier_formats.record(entry, take, self.shapes, self.folder.parent) for entry in index["records"]]
 
         def named(entries: list[list[Any]]) -> Named:
             return {name: take(dtype, shape) for name, dtype, shape in entries}

@@ -13,7 +13,7 @@ from typing import Any
 import jax
 from jax.extend.core import JaxprEqn
 
-from ppjax.core.cores import default_workers
+from ppjax.core.machine import default_workers
 from ppjax.tracing import programs
 
 _FACTORISATIONS = frozenset(

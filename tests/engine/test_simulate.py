@@ -58,7 +58,7 @@ def forward(experiment, layout, replicates, stops=(7, 100)):
 )
 def test_no_layout_changes_the_draws_and_that_includes_the_gpus(experiment, x64):
     needs = layouts.footprint(experiment, outline(unsolved_task(experiment, 3, "theta")))
-    for_gpu = layouts.scan_layout(needs, 40, platform="gpu")
+    for_gpu = layouts.unrolled_layout(needs, 40)
     assert (for_gpu.replicates, for_gpu.engine, for_gpu.unrolled) == (40, "scan", True)
     kernels = [layouts.Layout(16, 16, 16, needs.scattered), layouts.Layout(3, 1, 1, needs.scattered)] * (
         jax.default_backend() == "cpu"

@@ -119,7 +119,7 @@ def test_an_index_out_of_range_does_what_jax_does(shape, dtype):
         (4 * normals(*shape)).round().astype(dtype),
         integers(-40, 40, 4).astype(np.int32),
         huge,
-        lanes=(1, 4, 8),
+        lanes=(1, 4, 8, "threads"),
     )
 
 
@@ -184,7 +184,7 @@ def test_the_samplers_draw_what_they_do_in_jax(kind):
             jax.random.poisson(pp.random.stock_key(b), 3.0 * seed),
         ]
 
-    assert_as_jax(function, np.arange(8), lanes=[8], rtol=1e-11)
+    assert_as_jax(function, np.arange(8), lanes=[8, "threads"], rtol=1e-11)
 
 
 MOVES = {

@@ -83,7 +83,7 @@ def _reduced(frame: Frame, operation: str, operand: Array, axes: Sequence[int], 
 
 
 def _accumulate(builder: Builder, operation: str, total: Value, term: Value) -> Value:
-    if operation == "add" and total.dtype.kind == "f" and builder.lanes == 1:
+    if operation == "add" and total.dtype.kind == "f" and builder.vectorises:
         return builder.binary("fadd contract reassoc", total, term)  # so that LLVM may vectorise along the sum
     return scalars.apply(builder, operation, {}, total.dtype, total, term)
 
