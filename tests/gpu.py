@@ -98,13 +98,14 @@ class _StandIn:
 
     def cuLibraryLoadData(self, library, code, *options):
         text = re.sub(r"call i32 @llvm\.nvvm\.read\.ptx\.sreg\.(\w+)\.x\(\)", r"add i32 %\1, 0", self.sources[code])
-        text = text.replace("ptx_kernel void @main(", "void @main(i32 %ctaid, i32 %tid, ").replace("@__nv_", "@")
-        count = len(re.findall(rb"\.param \.[ub]64 .*main_param_", code))
+        text = text.replace("ptx_kernel void @replicates(", "void @main(i32 %ctaid, i32 %tid, ").replace("@__nv_", "@")
+        count = len(re.findall(rb"\.param \.[ub]64 .*replicates_param_", code))
         library._obj.value = len(self.kernels)
         self.kernels.append((ctypes.CFUNCTYPE(None, *[ctypes.c_uint64] * (2 + count))(cpu._compile(text)), count))
         return 0
 
     def cuLibraryGetKernel(self, kernel, library, name):
+        assert name == b"replicates"
         kernel._obj.value = library.value
         return 0
 

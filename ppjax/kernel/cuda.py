@@ -77,7 +77,7 @@ def _launch(module: Module, points: int, each: int, updated: int, shared: list[A
 
 @functools.cache
 def _kernel(module: Module) -> Any:
-    return driver.load(ptx(module), "main")
+    return driver.load(ptx(module), "replicates")
 
 
 @functools.cache

@@ -14,7 +14,7 @@ def load(ptx: str, name: str) -> c_void_p:
     """A CUkernel. It belongs to no context, so it runs on the device of whichever stream it is launched on."""
     library, kernel = c_void_p(), c_void_p()
     _call("cuInit", 0)
-    _call("cuLibraryLoadData", byref(library), _kept(ptx), None, None, 0, None, None, 0)
+    _call("cuLibraryLoadData", byref(library), ptx.encode(), None, None, 0, None, None, 0)
     _call("cuLibraryGetKernel", byref(kernel), library, name.encode())
     return kernel
 
@@ -24,12 +24,6 @@ def launch(kernel: c_void_p, blocks: int, threads: int, context: Any, numbers: S
     values = [c_uint64(it) for it in (*numbers, *(buffer.__cuda_array_interface__["data"][0] for buffer in buffers))]
     parameters = (c_void_p * len(values))(*map(ctypes.addressof, values))
     _call("cuLaunchKernel", kernel, blocks, 1, 1, threads, 1, 1, 0, c_void_p(context.stream), parameters, None)
-
-
-@functools.cache
-def _kept(ptx: str) -> bytes:
-    """The driver compiles it only at the first launch on each device."""
-    return ptx.encode()
 
 
 def _call(function: str, *arguments: Any) -> None:

@@ -25,7 +25,7 @@ _DECLARATIONS = [f"declare i32 @llvm.nvvm.read.ptx.sreg.{name}.x()" for name in 
 
 
 def lower_to_threads(program: Any, shared: int, updated: int, packed: Packing) -> Module:
-    """As `lower` does for `WARP` lanes. It defines `main(threads, count, each, *per_point, scratch, *arrays)`.
+    """As `lower` does for `WARP` lanes. It defines `replicates(threads, count, each, *per_point, scratch, *arrays)`.
 
     The `count` replicates are those of several points, which have `each`. A shared array whose `per_point` is 1 has
     a copy for every point. The `threads` take the replicates in turns, and every warp needs `scratch_bytes`.
@@ -51,7 +51,11 @@ def lower_to_threads(program: Any, shared: int, updated: int, packed: Packing) -
 
     # XLA aligns every buffer to 16 bytes or more, which lets a thread load two entries at once.
     parameters = [f"i64 {it}" for it in numbers] + [f"ptr noalias align 16 {it}" for it in ["%spare", *pointers]]
-    lines = [*sorted(builder.globals), *_DECLARATIONS, f"define ptx_kernel void @main({', '.join(parameters)}) {{"]
+    lines = [
+        *sorted(builder.globals),
+        *_DECLARATIONS,
+        f"define ptx_kernel void @replicates({', '.join(parameters)}) {{",
+    ]
     lines += [_PROLOGUE, f"%scratch = getelementptr inbounds [{builder.scratch_bytes} x i8], ptr %spare, i64 %warp"]
     text = "\n".join([*lines, *builder.entry, *builder.root.lines, "ret void", "}"])
     return Module(text, len(pointers), builder.scratch_bytes)

@@ -6,7 +6,7 @@ import functools
 import logging
 import math
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 import jax
@@ -20,17 +20,19 @@ from ppjax.analysis.results import Result
 from ppjax.core import trees
 from ppjax.core.errors import PPJaxError
 from ppjax.core.names import by_name, from_names
-from ppjax.engine.layout import Footprint, Layout, slow_run_notes, with_best_layout, with_points
+from ppjax.engine.layout import Layout, slow_run_notes, with_best_layout, with_points
 from ppjax.engine.limits import check_fits
 from ppjax.engine.preparation import Prepared, prepare
 from ppjax.engine.task import Saved, Task
 from ppjax.runner import devices, hosts, sharing
+from ppjax.runner.crew import Crew
 from ppjax.runner.devices import Calls
-from ppjax.runner.job import Job, Pace, in_tiles
+from ppjax.runner.job import Job
 from ppjax.runner.points import Point, Points
 from ppjax.runner.workers import run_jobs
 from ppjax.storage.checkpoints import Checkpoints
 from ppjax.storage.records import Ledger, Record
+from ppjax.tracing.compiling import signature
 
 _MOST_KEPT_STATE = 2 << 30  # bytes of final states, which let a run be extended with more steps
 
@@ -46,17 +48,6 @@ class _Planned:
 
 
 @dataclasses.dataclass
-class _Crew:
-    """Points that are waiting to share a job, or the one that has its jobs to itself."""
-
-    calls: Calls
-    stops: np.ndarray
-    needs: Footprint
-    tasks: list[Task] = dataclasses.field(default_factory=list)
-    members: list[Record] = dataclasses.field(default_factory=list)
-
-
-@dataclasses.dataclass
 class Batch:
     points: Points
     replicates: int
@@ -68,7 +59,7 @@ class Batch:
     def __post_init__(self) -> None:
         self.request, self.grid, self.mesh = self.points.request, self.points.grid, devices.local_mesh()
         self.planned: list[_Planned] = []
-        self.crews: dict[tuple[str, bytes], _Crew] = {}  # by code and saved steps
+        self.crews: dict[Hashable, Crew] = {}  # those of several points, by what these have in common
 
     def run(self, progress: bool) -> Result:
         total = self.replicates * sum(int(steps[-1]) - self.request.start for steps in self.points.steps)
@@ -87,12 +78,12 @@ class Batch:
 
     def _jobs(self, bar: tqdm) -> Iterator[Job]:
         for number in range(len(self.points)):
-            if (crew := self._plan(number, bar)) and len(crew.tasks) == crew.calls.points:
-                yield from self._send_off(crew)
+            if (crew := self._plan(number, bar)) and crew.is_full:
+                yield from crew.send_off()
         for crew in (crew for crew in self.crews.values() if crew.tasks):
-            yield from self._send_off(crew)
+            yield from crew.send_off()
 
-    def _plan(self, number: int, bar: tqdm) -> _Crew | None:
+    def _plan(self, number: int, bar: tqdm) -> Crew | None:
         """The crew that takes this process's share of what is left to run at one sweep point."""
         point, steps, start = self.points[number], self.points.steps[number], self.request.start
         stops, shapes = np.unique(steps), point.outline.saved
@@ -101,7 +92,7 @@ class Batch:
         unfinished = self.ledger.unfinished(Record(number, range(self.replicates), start), stops)
         if number == 0 and any(record.state is not None for record in unfinished):
             logging.getLogger("ppjax").info("going on from the checkpoints of an earlier run")
-        crew = self.crews.get(kind := (point.code, stops.tobytes()))
+        crew = self.crews.get(kind := (point.code, signature(point.task), stops.tobytes()))
         with point.outline.known(), ThreadPoolExecutor(1) as helper:  # the solver and the loop compile side by side
             compile_calls = functools.partial(self._compile, point)
             compiling = unfinished and not crew and helper.submit(contextvars.copy_context().run, compile_calls)
@@ -113,31 +104,26 @@ class Batch:
             for text in slow_run_notes(obstacle, len(self.points) * self.replicates * (int(stops[-1]) - start)):
                 self.note(text)
             self.engines += {calls.layout.engine} - set(self.engines)
-            crew = _Crew(calls, stops, point.needs)
+            all_states = len(self.points) * self.replicates * point.needs.state
+            crew = Crew(
+                calls, stops, point.needs, isinstance(self.ledger, Checkpoints) and all_states <= _MOST_KEPT_STATE
+            )
             self.crews |= {kind: crew} if calls.layout.points else {}
 
         mine = sharing.share(unfinished, number, len(self.points), hosts.rank())
         bar.total += sum(len(record.replicates) * (int(stops[-1]) - record.done) for record in mine)
         bar.total -= self.replicates * (int(stops[-1]) - start)
         if crew and mine:
-            # The next point's factory may fill the user's arrays anew, before or while these replicates run.
-            crew.tasks.append(jax.tree.map(lambda it: it.copy() if isinstance(it, np.ndarray) else it, prepared.task))
-            crew.members += mine
+            crew.add(prepared.task, mine)
         return crew
-
-    def _send_off(self, crew: _Crew) -> Iterator[Job]:
-        calls, members, state = crew.calls, crew.members, crew.needs.state
-        task, crew.tasks, crew.members = devices.place_tasks(crew.tasks, calls.layout, self.mesh), [], []
-        all_states = len(self.points) * self.replicates * state
-        keeps_state = isinstance(self.ledger, Checkpoints) and all_states <= _MOST_KEPT_STATE
-        pace = Pace(calls.points * calls.replicates * state)
-        for tile in [members] if calls.layout.points else in_tiles(members, calls.replicates):
-            yield Job(task, calls, tile, crew.stops, pace, keeps_state)
 
     def _compile(self, point: Point) -> tuple[Calls, str | None]:
         count, request, needs = len(self.points), self.request, point.needs
-        each_host = math.ceil(self.replicates / sharing.sharers(count, hosts.count()))
-        alike = math.ceil(self.points.alike[point.code] * sharing.sharers(count, hosts.count()) / hosts.count())
+        parts = sharing.sharers(count, hosts.count())  # into which the hosts cut a point
+        each_host, alike = (
+            math.ceil(self.replicates / parts),
+            math.ceil(self.points.alike[point.code] * parts / hosts.count()),
+        )
 
         def attempt(layout: Layout) -> Calls:
             layout = with_points(layout, needs, self.replicates, alike, trees.nbytes(point.task), self.mesh.size)

@@ -6,10 +6,12 @@ import pytest
 from jax import lax
 from scipy import special
 
+from tests.gpu import IS_REAL
 from tests.kernel.against_jax import in_kernel
 
 pytestmark = pytest.mark.usefixtures("on_the_cpu_in_x64")
 
+LANES = "threads" if IS_REAL else 8
 REFERENCES = {
     lax.exp: np.exp,
     lax.expm1: np.expm1,
@@ -40,7 +42,7 @@ def everywhere(dtype):
 @np.errstate(all="ignore")
 def test_within_a_few_ulp_over_the_whole_range(function, dtype):
     x, tiny = everywhere(dtype), np.finfo(dtype).tiny
-    ours, truth = np.asarray(in_kernel(function, 8, x)), REFERENCES[function](x.astype(float)).astype(dtype)
+    ours, truth = np.asarray(in_kernel(function, LANES, x)), REFERENCES[function](x.astype(float)).astype(dtype)
     plain = np.isfinite(truth) & (np.abs(truth) > 2 * tiny)
     assert (np.abs(ours - truth) / np.spacing(np.abs(truth)))[plain].max() <= 6
     np.testing.assert_allclose(ours[~plain], truth[~plain], rtol=0, atol=2 * tiny)
@@ -49,6 +51,6 @@ def test_within_a_few_ulp_over_the_whole_range(function, dtype):
 
 def test_the_gamma_functions():
     x = np.concatenate([np.geomspace(1e-300, 1e300, 1000), np.linspace(-30.01, 30, 2000), [-1, -2, -7, np.inf] * 2])
-    value, slope = in_kernel(jax.value_and_grad(lax.lgamma), 8, x)
+    value, slope = in_kernel(jax.value_and_grad(lax.lgamma), LANES, x)
     np.testing.assert_allclose(value, special.gammaln(x), rtol=1e-14, atol=1e-14)
     np.testing.assert_allclose(slope, special.digamma(x), rtol=1e-11, atol=2e-14)  # SciPy's own error near a pole

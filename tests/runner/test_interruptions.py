@@ -1,7 +1,6 @@
 """Real processes, stopped in the ways that a cluster stops them."""
 
 import os
-import shutil
 import signal
 import subprocess
 import sys
@@ -13,6 +12,7 @@ import pytest
 
 import ppjax as pp
 from tests.helpers import command, ppjax
+from tests.runner.cluster import two_tasks
 
 pytestmark = pytest.mark.xdist_group("interruptions")
 
@@ -90,46 +90,11 @@ def test_a_run_shards_unevenly_and_resumes_on_another_number_of_devices(tmp_path
     np.testing.assert_allclose(pp.load(tmp_path).values["mse"], unbroken, rtol=1e-6)
 
 
-# Two tasks as srun would start them. With "kill", the second dies once there is a checkpoint.
-TWO_TASKS = """
-ip link set lo up
-export SLURM_JOB_ID=1 SLURM_STEP_NODELIST=localhost SLURM_NTASKS=2 SLURM_LOCALID=0
-mode=$1 folder=$2; shift 2
-SLURM_PROCID=0 "$@" & first=$!
-SLURM_PROCID=1 "$@" & second=$!
-if [ $mode = kill ]; then
-    until ls "$folder"/checkpoints/*.npz || ! kill -0 $first; do sleep 0.05; done 2>/dev/null
-    kill -9 $second; sleep 0.3; kill -9 $first
-fi
-wait $first && wait $second
-"""
-
-
 def test_two_processes_share_a_run_and_resume_after_one_dies(tmp_path, unbroken):
-    # JAX's coordinator listens on every interface, so the tasks get a network of only loopback.
-    isolated = ["unshare", "--map-root-user", "--net", "--pid", "--fork", "--kill-child"]
-    if sys.platform != "linux" or not (shutil.which("unshare") and shutil.which("ip")):
-        pytest.skip("needs unshare and ip, to make a network namespace")
-    if subprocess.run([*isolated, "ip", "link", "set", "lo", "up"], capture_output=True).returncode:
-        pytest.skip("this machine does not allow a network namespace")
-
-    def job(mode):
-        arguments = [
-            *isolated,
-            "sh",
-            "-c",
-            TWO_TASKS,
-            "sh",
-            mode,
-            tmp_path,
-            *command(*RUN, "--distributed", "--out", tmp_path),
-        ]
-        environment = {key: value for key, value in os.environ.items() if "proxy" not in key.lower()}
-        return subprocess.run(arguments, capture_output=True, text=True, timeout=240, env=environment)
-
-    assert job("kill").returncode != 0
+    arguments = command(*RUN, "--distributed", "--out", tmp_path)
+    assert two_tasks(arguments, tmp_path, kill=True).returncode != 0
     assert checkpoints(tmp_path)
-    finished = job("finish")
+    finished = two_tasks(arguments, tmp_path)
     assert finished.returncode == 0, finished.stderr
     assert finished.stdout.count("standard error") == 1
     np.testing.assert_allclose(pp.load(tmp_path).values["mse"], unbroken, rtol=1e-6)
