@@ -16,7 +16,7 @@ _VISIBLE = 0.01  # the share of the error at which a squared gap in the target c
 
 def explain(result: Result, solution: Solution | None, problem: Callable[[], Problem]) -> Iterator[str]:
     """`problem` is called only if the curve needs it."""
-    if result.diverged[-1]:
+    if not result.finite[-1].all():
         lost = np.flatnonzero(~result.finite[-1])
         named = ", ".join(map(str, lost[:8])) + (", …" if len(lost) > 8 else "")
         yield (

@@ -19,7 +19,7 @@ from ppjax.analysis.equilibria import Solution
 from ppjax.analysis.results import Result
 from ppjax.core import trees
 from ppjax.core.errors import PPJaxError
-from ppjax.core.names import by_name, from_names
+from ppjax.core.names import Named, by_name, from_names
 from ppjax.engine.layout import Layout, slow_run_notes, with_best_layout, with_points
 from ppjax.engine.limits import check_fits
 from ppjax.engine.preparation import Prepared, prepare
@@ -144,11 +144,9 @@ class Batch:
     def _collect(self, number: int) -> Result:
         planned = self.planned[number]
         stops, repeats = np.unique(planned.spent["steps"], return_inverse=True)
-        shapes = by_name(planned.shapes)
-        saved = {name: np.zeros((len(stops), self.replicates, *it.shape), it.dtype) for name, it in shapes.items()}
-        for record in self.ledger.finished(number, self.replicates, stops):
-            for name, leaf in saved.items():
-                leaf[:, record.replicates.start : record.replicates.stop] = record.saved[name]
+        saved = _joined(
+            self.ledger.finished(number, self.replicates, stops), planned.shapes, len(stops), self.replicates
+        )
         if hosts.count() > 1 and not isinstance(self.ledger, Checkpoints):
             sharing.exchange(saved, planned.unfinished, number, len(self.points))
             # Every process now knows these replicates, so a later batch is planned alike by all.
@@ -161,6 +159,16 @@ class Batch:
         return Result(values, finite, planned.spent, tuple(self.request.stops.tolist()), unit=self.request.per)
 
 
+def _joined(records: list[Record], shapes: Saved, stops: int, replicates: int) -> Named:
+    """A GPU's one tile is large, and needs no copy."""
+    if [record.replicates for record in records] == [range(replicates)]:
+        return {name: np.require(records[0].saved[name], requirements="W") for name in by_name(shapes)}
+    saved = {name: np.zeros((stops, replicates, *it.shape), it.dtype) for name, it in by_name(shapes).items()}
+    for record in records:
+        for name, leaf in saved.items():
+            leaf[:, record.replicates.start : record.replicates.stop] = record.saved[name]
+    return saved
+
+
 def _stacked(leaves: tuple[np.ndarray, ...]) -> np.ndarray:
-    """One point's saves may be large, and need no copy."""
     return np.stack(leaves) if len(leaves) > 1 else leaves[0]
