@@ -33,6 +33,7 @@ def assert_as_jax(function, *args, lanes=(1, 8, "threads"), rtol=1e-13, atol=0.0
                 np.testing.assert_array_equal(ours, theirs)
                 continue
             narrow = 1e8 if ours.dtype == np.float32 else 1
-            np.testing.assert_allclose(ours, theirs, rtol=rtol * narrow, atol=atol * narrow)
+            flushed = np.finfo(ours.dtype).tiny * (width == "threads")  # XLA on a CPU has no smaller numbers
+            np.testing.assert_allclose(ours, theirs, rtol=rtol * narrow, atol=atol * narrow + flushed)
             if not rtol:
                 assert np.array_equal(*(np.signbit(it) & ~np.isnan(it) for it in map(np.asarray, (ours, theirs))))
