@@ -71,18 +71,32 @@ def _lazy(kind: str, sample: Sampler, rng: np.random.Generator, steps: int) -> n
     return deployed
 
 
+def _long_run_slope(deployments: np.ndarray, effects: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    def centred(*columns: np.ndarray) -> np.ndarray:
+        table = np.hstack(columns)
+        return np.sqrt(weights)[:, None] * (table - np.average(table, 0, weights))
+
+    instruments = centred(deployments[2:], deployments[1:-1], effects[:-2])
+    causes = instruments @ np.linalg.lstsq(instruments, centred(deployments[2:], effects[1:-1]))[0]
+    slope = np.linalg.lstsq(causes, centred(effects[2:]))[0].T
+    return np.linalg.solve(np.eye(D) - slope[:, D:], slope[:, :D])
+
+
 def _fitted(kind: str, sample: Sampler, rng: np.random.Generator, steps: int) -> np.ndarray:
-    theta, last, causes, effects = np.zeros(D), np.zeros(D), [], []
+    theta, deployments, effects, weights = np.zeros(D), [], [], np.zeros(0)
     for k in range(1, steps + 1):
-        deployed = theta + RADIUS * rng.normal(size=D)
-        z = sample(deployed)
-        causes = [*causes[1 - HISTORY :], np.append(deployed, last) if kind == "stateful_perfgd" else deployed]
-        last = z.mean(0)
-        effects, gradient = [*effects[1 - HISTORY :], last], _gradient(theta, z)
+        deployments.append(theta + RADIUS * rng.normal(size=D))
+        z = sample(deployments[-1])
+        effects.append(last := z.mean(0))
+        gradient = _gradient(theta, z)
+        if kind == "stateful_perfgd" and k > 2:
+            weights = np.append((1 - 1 / max(HISTORY, (k - 1) / 2)) * weights, 1)
         if k > WARMUP:
-            slope = (effects - np.mean(effects, 0)).T @ np.linalg.pinv((causes - np.mean(causes, 0)).T)
             if kind == "stateful_perfgd":
-                slope = np.linalg.solve(np.eye(D) - slope[:, D:], slope[:, :D])
+                slope = _long_run_slope(np.array(deployments), np.array(effects), weights)
+            else:
+                causes, seen = np.array(deployments[-HISTORY:]), np.array(effects[-HISTORY:])
+                slope = (seen - seen.mean(0)).T @ np.linalg.pinv((causes - causes.mean(0)).T)
             pull = last - theta if kind == "fitted_pathwise" else _loss(theta, z) @ (z - last) / max(len(z) - 1, 1)
             gradient = gradient + pull @ slope
         theta = theta - _gamma(k) * gradient

@@ -1,5 +1,4 @@
 from . import presets as presets
-from .analysis.equilibria import Solution as Solution
 from .analysis.equilibria import optimal_point as optimal_point
 from .analysis.equilibria import stable_point as stable_point
 from .analysis.metrics import cost_by_group as cost_by_group
@@ -9,6 +8,7 @@ from .analysis.settling import limit_point as limit_point
 from .analysis.snapshot import Running as Running
 from .analysis.snapshot import Snapshot as Snapshot
 from .analysis.snapshot import WithOptimum as WithOptimum
+from .analysis.solving import Solution as Solution
 from .analysis.statistics import Estimate as Estimate
 from .cli.reproduce import reproduce as reproduce
 from .core import random as random
@@ -56,6 +56,7 @@ from .model.learners.sa import SA as SA
 from .model.learners.two_stage import TwoStage as TwoStage
 from .model.losses import LogisticLoss as LogisticLoss
 from .model.losses import SquaredLoss as SquaredLoss
+from .model.problem import Nearest as Nearest
 from .model.problem import OptimalPoint as OptimalPoint
 from .model.problem import Problem as Problem
 from .model.schedules import InverseTime as InverseTime

@@ -5,10 +5,11 @@ from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from ppjax.analysis.snapshot import Metric, Running, Snapshot, WithOptimum
 from ppjax.core import trees
-from ppjax.core.errors import PPJaxError, unknown
+from ppjax.core.errors import PPJaxError, some_of, unknown
 from ppjax.core.node import as_leaves
 from ppjax.core.trees import Array, PyTree
 from ppjax.model import risk as expected
@@ -79,20 +80,34 @@ def accuracy(now: Snapshot) -> Array:
     if isinstance(problem.agents, Population):
         samples, weights = _each_agent(now, "sample"), 1 / problem.agents.size
     else:
-        samples, weights = now.expected(expected.support)
+        samples, weights = now.expected(expected.support, rough=True)
     if not hasattr(problem.loss, "predict"):
         raise PPJaxError("accuracy needs a loss with a method predict(theta, x), such as pp.LogisticLoss")
     x, y = samples
     return jnp.sum(weights * (jax.vmap(problem.loss.predict, (None, 0))(now.theta, x) == y))
 
 
-def cost_by_group(groups: Any, count: int) -> Metric:
-    """The mean cost of moving in each of `count` groups, given each agent's group number."""
+def cost_by_group(groups: Any, count: int | None = None) -> Metric:
+    """The mean cost of moving in each group, in sorted order, given each agent's group: a number or a name.
+
+    With a `count`, groups that are numbered from 0 keep their places even if some are empty.
+    """
+    if not trees.is_traced(groups):
+        names, groups = np.asarray(groups), np.asarray(groups)
+        if count is None or names.dtype.kind not in "biuf" or not np.isin(names, range(count)).all():
+            names, groups = np.unique(names, return_inverse=True)
+            if count not in (None, len(names)):
+                raise PPJaxError(f"there are {len(names):,} groups ({some_of(names)}), and not {count:,}")
+            count = len(names)
+    if np.ndim(groups) != 1 or count is None:
+        raise PPJaxError("give one group for each agent, and their count if they are traced")
     return jax.tree_util.Partial(_cost_by_group, jnp.arange(count)[:, None] == groups)
 
 
 def _cost_by_group(membership: Array, now: Snapshot) -> Array:
-    return membership @ _each_agent(now, "cost") / membership.sum(1)
+    if len(costs := _each_agent(now, "cost")) != membership.shape[1]:
+        raise PPJaxError(f"there are {len(costs):,} agents, but groups are given for {membership.shape[1]:,}")
+    return membership @ costs / membership.sum(1)
 
 
 def cost_by_label(now: Snapshot) -> Array:
@@ -128,15 +143,15 @@ BUILT_IN: dict[str, Any] = {
 def named(metrics: Metrics) -> dict[str, Any]:
     """Any way of asking for metrics, as a dictionary."""
     names = [metrics] if isinstance(metrics, str) else metrics
-    asked: dict[str, Any] = dict(metrics) if isinstance(metrics, Mapping) else {name: name for name in names}
-    for name, metric in asked.items():
+    pairs = list(metrics.items()) if isinstance(metrics, Mapping) else [(name, name) for name in names]
+    for name, metric in pairs:
         if not isinstance(name, str) or not name.isidentifier():
             raise PPJaxError("name each metric with one word, as in metrics={'first': lambda now: now.theta[0]}")
         if name == "mse" != metric:
             raise PPJaxError("the name 'mse' is taken by the squared error, which is always saved")
         if isinstance(metric, str) and metric not in BUILT_IN:
             raise unknown("metric", metric, BUILT_IN)
-    return asked
+    return dict(pairs)
 
 
 def resolve(metrics: Metrics, has_target: bool) -> dict[str, Any]:

@@ -7,7 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.flatten_util import ravel_pytree
 
-from ppjax.analysis.equilibria import SAMPLES, Solution, require_problem, solve
+from ppjax.analysis.equilibria import require_problem
+from ppjax.analysis.solving import SAMPLES, Solution, solve
 from ppjax.core import random, rows, trees
 from ppjax.core.errors import PPJaxError
 from ppjax.core.node import static
@@ -18,10 +19,12 @@ from ppjax.model.agents.protocol import Agents, Context, Population
 from ppjax.model.distributions.protocol import Distribution
 from ppjax.model.outline import known_for_theory
 from ppjax.model.problem import Problem
-from ppjax.model.risk import mean_field
-from ppjax.tracing import compiling, dataflow
+from ppjax.model.risk import flat_gradient, mean_field
+from ppjax.solvers import differences
+from ppjax.tracing import compiling, dataflow, jumps
 
 _RELAXATIONS = 16  # after which e⁻¹⁶ of the start is left
+_ROUNDS = 32  # over which the rate of forgetting is measured
 _MOST_ROUNDS = 2**17
 _BUDGET = 2**23  # rounds simulated for one expectation
 
@@ -44,10 +47,10 @@ class Settled(Distribution):
         agent = self.one_agent(noise)
         if isinstance(agent, Population) and agent.statistic(state) is not None:
             raise PPJaxError("agents who read a population statistic cannot be followed one at a time")
-        return agent.step(state, theta, agent.draw(random.as_key(random.child(noise, k))), Context(k, k))
+        return agent.checked_step(state, theta, agent.draw(random.as_key(random.child(noise, k))), Context(k, k))
 
     def state(self, theta: PyTree, noise: Array) -> PyTree:
-        start = self.one_agent(noise).init(random.as_key(random.child(noise, 0)), theta)
+        start = self.one_agent(noise).checked_init(random.as_key(random.child(noise, 0)), theta)
         return jax.lax.fori_loop(1, self.rounds + 1, lambda k, state: self.step(theta, noise, state, k), start)
 
     def sample(self, theta: PyTree, noise: Array) -> PyTree:
@@ -58,16 +61,36 @@ def forgetting_rate(agents: Agents, theta: PyTree) -> float:
     """The share of its distance from equilibrium that an active agent loses in a round, at the slowest."""
     if (known := agents.forgetting_rate(theta)) is not None:
         return float(known)
-    return float(1 - np.abs(np.linalg.eigvals(_mean_step_jacobian(Settled(agents, 32), theta))).max())
+    return float(1 - np.abs(np.linalg.eigvals(_contraction(Settled(agents, _ROUNDS), theta))).max())
 
 
 @compiling.jit(compiling.RUNS_ONCE)
-def _mean_step_jacobian(law: Settled, theta: PyTree) -> Array:
-    def one(noise: Array) -> Array:
-        state, unravel = ravel_pytree(law.state(theta, noise))
-        return jax.jacfwd(lambda x: trees.flatten(law.step(theta, noise, unravel(x), jnp.int64(law.rounds + 1))))(state)
+def _contraction(law: Settled, theta: PyTree) -> Array:
+    """The mean Jacobian of a round. Where autodiff cannot give that, how fast two copies meet on shared draws."""
+    words, k = random.word(jnp.uint64(0), jnp.arange(1024)), jnp.int64(law.rounds + 1)
+    like = jax.eval_shape(lambda: law.state(theta, words[0]))
 
-    return jax.vmap(one)(random.word(jnp.uint64(0), jnp.arange(1024))).mean(0)
+    def jacobian(noise: Array) -> Array:
+        state, unravel = ravel_pytree(law.state(theta, noise))
+        return jax.jacfwd(lambda x: trees.flatten(law.step(theta, noise, unravel(x), k)))(state)
+
+    def gaps(noise: Array) -> Array:
+        def rounds(state: PyTree, first: int) -> PyTree:
+            return jax.lax.fori_loop(first, first + _ROUNDS, lambda k, it: law.step(theta, noise, it, k), state)
+
+        pair = (one := law.state(theta, noise)), jax.tree.map(_nudged, rounds(one, 4 * _ROUNDS))
+        later = [rounds(state, 2 * _ROUNDS) for state in pair]
+        return jnp.stack([jnp.abs(trees.flatten(a) - trees.flatten(b)).sum() for a, b in (pair, later)])
+
+    are_floats = all(leaf.dtype.kind == "f" for leaf in jax.tree.leaves(like))
+    if are_floats and not jumps.misleads(lambda noise, state: law.step(theta, noise, state, k), like):
+        return jax.vmap(jacobian)(words).mean(0)
+    before, after = jax.vmap(gaps)(words).mean(0)
+    return ((after / (before + 1e-100) + 1e-3 / len(words)) ** (1 / _ROUNDS)).reshape(1, 1)
+
+
+def _nudged(leaf: Array) -> Array:
+    return leaf + differences.widths(leaf) if leaf.dtype.kind == "f" else leaf
 
 
 def settled_problem(problem: Problem, theta: PyTree) -> tuple[Problem, int]:
@@ -93,7 +116,9 @@ def surely_settles_at_stable_point(problem: Problem) -> bool:
     def slope(z: PyTree) -> PyTree:
         return jax.jvp(lambda z: jax.grad(problem.sample_loss)(problem.theta0, z), (z,), (trees.zeros_like(z),))[1]
 
-    return not dataflow.depends_on(slope, jax.eval_shape(lambda: problem.example()))
+    example = jax.eval_shape(lambda: problem.example())
+    has_steps = dataflow.Source.STEP in dataflow.sources(lambda z: flat_gradient(problem, problem.theta0, z), example)
+    return not (has_steps or dataflow.depends_on(slope, example))
 
 
 @entry_point
@@ -110,9 +135,3 @@ def solve_for_limit(problem: Problem) -> Solution:
     if surely_settles_at_stable_point(problem):
         return solve(mean_field, problem, SAMPLES)
     return solve(mean_field, *settled_problem(problem, problem.theta0))
-
-
-def are_apart(limit: Solution, stable: Solution) -> bool:
-    """Whether two solutions differ by more than their errors explain."""
-    gap, size = trees.squared_distance(limit.theta, stable.theta), trees.dot(stable.theta, stable.theta)
-    return bool(gap > 16 * (limit.error**2 + stable.error**2) + 1e-10 * (1 + size))

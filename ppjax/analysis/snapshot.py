@@ -24,10 +24,11 @@ class Snapshot(NamedTuple):
     deployed: PyTree = None  # in a `Running` term: the model that the agents responded to
     samples: PyTree = None  # and the batch that the learner saw
 
-    def expected(self, quantity: Callable[..., PyTree], *thetas: PyTree) -> PyTree:
-        """One of the expectations in `ppjax.model.risk`, by default at this θ."""
+    def expected(self, quantity: Callable[..., PyTree], *thetas: PyTree, rough: bool = False) -> PyTree:
+        """One of the expectations in `ppjax.model.risk`, by default at this θ. Say if it is of a `rough` function."""
         problem = self.experiment.problem
-        return quantity(problem, expected.quadrature(problem, _SAMPLES), *(thetas or [self.theta]))
+        rough = rough or expected.is_rough(problem, expected.risk, expected.mean_field)
+        return quantity(problem, expected.quadrature(problem, _SAMPLES, rough), *(thetas or [self.theta]))
 
 
 Metric: TypeAlias = Callable[[Snapshot], PyTree]

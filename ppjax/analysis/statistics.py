@@ -21,10 +21,10 @@ class Estimate(NamedTuple):
 
 @np.errstate(all="ignore")  # a diverged replicate is meant to show as inf or NaN
 def estimate(values: Any, axis: int = -1, confidence: float = CONFIDENCE, positive: bool = False) -> Estimate:
-    """Student's interval along `axis`.
+    """Student's interval along `axis`, lengthened on the side to which the values are skewed.
 
-    For `positive` values it is taken on the log scale, which suits a squared error's skew and
-    never dips below zero.
+    For `positive` values it is taken on the log scale, which suits a squared error and never dips
+    below zero.
     """
     from scipy.special import stdtrit  # slow to import
 
@@ -36,10 +36,28 @@ def estimate(values: Any, axis: int = -1, confidence: float = CONFIDENCE, positi
     deviations = (values - xp.expand_dims(mean, axis)) / unit
     stderr = unit.squeeze(axis) * xp.sqrt((xp.abs(deviations) ** 2).sum(axis) / np.float64(count * (count - 1)))
     half_width = stdtrit(count - 1, (1 + confidence) / 2) * stderr
+    # This is about three times Cornish and Fisher's term, as a sample that lacks the rare values understates its skew.
+    lean = 0 if values.dtype.kind == "c" else 2 * skewness(deviations, axis) / count**0.5
+    below, above = half_width * (1 + xp.maximum(-lean, 0)), half_width * (1 + xp.maximum(lean, 0))
     if not positive:
-        return Estimate(mean, stderr, mean - half_width, mean + half_width)
-    factor = xp.exp(half_width / xp.where(mean > 0, mean, 1.0))
-    return Estimate(mean, stderr, mean / factor, mean * factor)
+        return Estimate(mean, stderr, mean - below, mean + above)
+    scale = xp.where(mean > 0, mean, 1.0)
+    return Estimate(mean, stderr, mean * xp.exp(-below / scale), mean * xp.exp(above / scale))
+
+
+@np.errstate(all="ignore")
+def skewness(values: Any, axis: int) -> Any:
+    """0 where they do not vary."""
+    xp, deviations = namespace(values), values - values.mean(axis, keepdims=True)
+    squares = deviations * deviations
+    variance = squares.sum(axis) / max(values.shape[axis] - 1, 1)
+    return (squares * deviations).mean(axis) / xp.where(variance > 1e-200, variance, 1.0) ** 1.5
+
+
+def with_bias(found: Estimate, bias: Any) -> Estimate:
+    """Wider by a `bias` whose sign is not known."""
+    stderr = namespace(found, bias).hypot(found.stderr, bias)
+    return Estimate(found.mean, stderr, found.ci_low - bias, found.ci_high + bias)
 
 
 @np.errstate(all="ignore")

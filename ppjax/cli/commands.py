@@ -1,5 +1,6 @@
 """The command line. Each command imports what it needs, so that `--help` is quick."""
 
+import io
 import logging
 import sys
 import warnings
@@ -11,6 +12,7 @@ from typer import Argument, Option
 
 import ppjax as pp
 from ppjax.core.errors import DifferentRun, PPJaxError, PPJaxWarning
+from ppjax.core.settings import number
 
 app = typer.Typer(
     help=pp.__doc__,
@@ -77,9 +79,9 @@ def run(
         name,
         settings or (),
         sweep or (),
-        steps=steps and config.number("steps", steps),
-        replicates=replicates and config.number("replicates", replicates),
-        save_at=save_at and [config.number("save-at", step) for step in save_at.split(",")],
+        steps=None if steps is None else number("steps", steps),
+        replicates=None if replicates is None else number("replicates", replicates),
+        save_at=save_at and [number("save-at", step) for step in save_at.split(",")],
         seed=seed,
         metrics=metric,
         precision=precision,
@@ -150,7 +152,7 @@ def tune(
     from ppjax.cli import config, report
 
     asked = config.read(name, settings or ())
-    sizes: dict[str, Any] = {"steps": config.number("steps", steps), "replicates": replicates, "iterations": iterations}
+    sizes: dict[str, Any] = {"steps": number("steps", steps), "replicates": replicates, "iterations": iterations}
     found = pp.tune(
         asked.factory, parameter or ("c0", "c1"), seed or 0, settings=asked.settings, metric=metric, **sizes
     )
@@ -192,6 +194,8 @@ def main() -> None:
         said.add(record.getMessage())
         return not seen
 
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # a code page may lack θ
     logger, handler = logging.getLogger("ppjax"), logging.StreamHandler()
     handler.addFilter(is_new)
     logger.handlers, logger.level = [handler], logging.INFO

@@ -4,8 +4,8 @@ import dataclasses
 import glob
 import hashlib
 import importlib.util
-import inspect
 import itertools
+import os
 import sys
 import tomllib
 from collections.abc import Callable, Iterable, Iterator
@@ -14,8 +14,9 @@ from typing import Any
 
 from ppjax import presets
 from ppjax.core.errors import PPJaxError, unknown
+from ppjax.core.settings import from_text
 from ppjax.model.experiment import Experiment
-from ppjax.runner.sweeps import Grid
+from ppjax.runner.sweeps import Grid, factory_name
 
 # What a file may hold, and the type of each.
 _FILE_KEYS: dict[str, Any] = {
@@ -33,7 +34,6 @@ _FILE_KEYS: dict[str, Any] = {
     "against": str,
     "out": str,
 }
-_TRUTHS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
 
 @dataclasses.dataclass
@@ -53,7 +53,7 @@ class Config:
             yield Path(self.out)
             return
         digest = hashlib.sha256(repr((self.settings, self.sweep, self.options)).encode()).hexdigest()
-        first = Path("results") / f"{self.factory.__name__}-{digest[:8]}"
+        first = Path("results") / f"{factory_name(self.factory)}-{digest[:8]}"
         made = sorted(first.parent.glob(f"{glob.escape(first.name)}*/"))
         yield from made
         numbered = (first.with_name(f"{first.name}-{number}") for number in itertools.count(2))
@@ -64,13 +64,13 @@ def read(name: str, settings: Iterable[str] = (), sweeps: Iterable[str] = (), **
     """`name` is a preset, a TOML file or `FILE.py:function`. The arguments override a file."""
     config = _from_file(Path(name)) if name.lower().endswith(".toml") else Config(find(name), {}, {}, {})
     for key, text in map(_split, settings):
-        config.settings[key] = _parse(config.factory, key, text)
+        config.settings[key] = from_text(config.factory, key, text)
         config.sweep.pop(key, None)
     swept = [key for key, _ in map(_split, sweeps)]
     for key, text in map(_split, sweeps):
         if swept.count(key) > 1:
             raise PPJaxError(f"{key} is swept twice; give all its values at once, as {key}=V1,V2")
-        config.sweep[key] = [_parse(config.factory, key, value) for value in text.split(",") if value.strip()]
+        config.sweep[key] = [from_text(config.factory, key, value) for value in _listed(text)]
     sizes = getattr(config.factory, "run_defaults", {"steps": 100_000, "replicates": 20})
     config.options = sizes | config.options | {key: value for key, value in options.items() if value not in (None, [])}
     config.out = config.options.pop("out", None)
@@ -82,12 +82,17 @@ def find(name: str, folder: Path = Path()) -> Callable[..., Experiment]:
     source, colon, function = name.rpartition(":")
     if not colon:
         return presets.find(name)
+    if "\0" in name:
+        raise PPJaxError(f"{name!r} names no file or module")
     path = folder / source
     sys.path.insert(0, str((path.parent if source.endswith(".py") else folder).resolve()))  # as `python FILE` does
     if source.endswith(".py"):
         spec = importlib.util.spec_from_file_location(f"factory_{path.stem}", path) if path.is_file() else None
     else:
-        spec = importlib.util.find_spec(source.partition(".")[0]) and importlib.util.find_spec(source)
+        try:
+            spec = importlib.util.find_spec(source)
+        except (ImportError, ValueError):
+            spec = None
     if spec is None or spec.loader is None:
         raise PPJaxError(f"cannot find {source}, which should define the factory {function}")
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
@@ -99,13 +104,6 @@ def find(name: str, folder: Path = Path()) -> Callable[..., Experiment]:
     return getattr(module, function)
 
 
-def number(name: str, text: str) -> int | float:
-    try:
-        return int(text) if text.strip().lstrip("+-").replace("_", "").isdigit() else float(text)
-    except ValueError:
-        raise PPJaxError(f"{name} must be a number, but got {text!r}") from None
-
-
 def _from_file(path: Path) -> Config:
     try:
         content = tomllib.loads(path.read_text(encoding="utf-8-sig"))
@@ -114,16 +112,44 @@ def _from_file(path: Path) -> Config:
     for key, value in content.items():
         if key not in _FILE_KEYS:
             raise unknown(f"key in {path.name} (an experiment's own keys go under [set]):", key, _FILE_KEYS)
-        if not isinstance(value, _FILE_KEYS[key]):
+        if not isinstance(value, _FILE_KEYS[key]) or isinstance(value, bool):
             raise PPJaxError(f"{key} in {path.name} cannot be {value!r}")
     if ("preset" in content) == ("factory" in content):
         raise PPJaxError(f'{path.name} needs either preset = "NAME" or factory = "FILE.py:function"')
-    factory = find(content.pop("preset", None) or content.pop("factory"), path.parent)
-    settings = {k: _parse(factory, k, v) if isinstance(v, str) else v for k, v in content.pop("set", {}).items()}
-    for table, key in (settings, "data"), (content, "out"):
-        if isinstance(table.get(key), str):
-            table[key] = str(path.parent / Path(table[key]).expanduser())
-    return Config(factory, settings, content.pop("sweep", {}), content)
+    factory = find(content.pop("preset" if "preset" in content else "factory"), path.parent)
+
+    def meaning(key: str, value: Any) -> Any:
+        if not _is_plain(value):
+            raise PPJaxError(f"{key} in {path.name} cannot be {value!r}")
+        value = from_text(factory, key, value)
+        return _beside(path, value) if key == "data" and isinstance(value, str) else value
+
+    settings = {key: meaning(key, value) for key, value in content.pop("set", {}).items()}
+    sweep = {
+        key: [meaning(key, value) for value in (_listed(values) if isinstance(values, str) else values)]
+        if isinstance(values, list | str)
+        else values
+        for key, values in content.pop("sweep", {}).items()
+    }
+    content |= {"out": _beside(path, content["out"])} if content.get("out") else {}
+    return Config(factory, settings, sweep, content)
+
+
+def _is_plain(value: Any) -> bool:
+    """Not a date or a time, which TOML also has."""
+    if isinstance(value, list | dict):
+        return all(map(_is_plain, value.values() if isinstance(value, dict) else value))
+    return isinstance(value, str | int | float)
+
+
+def _beside(file: Path, name: str) -> str:
+    if "\0" in name:
+        raise PPJaxError(f"{name!r} in {file.name} is not a path")
+    return str(file.parent / os.path.expanduser(name))  # noqa: PTH111, as pathlib's raises for an unknown user
+
+
+def _listed(text: str) -> list[str]:
+    return [value for value in text.split(",") if value.strip()]
 
 
 def _split(argument: str) -> tuple[str, str]:
@@ -131,24 +157,3 @@ def _split(argument: str) -> tuple[str, str]:
     if not equals:
         raise PPJaxError(f"expected KEY=VALUE, but got {argument!r}")
     return key.strip(), text
-
-
-def _parse(factory: Callable[..., Experiment], key: str, text: str) -> Any:
-    """By the key's annotation or default; without either, as whatever the text looks like."""
-    text, parameter = text.strip(), inspect.signature(factory).parameters.get(key)
-    kind = ""
-    if parameter:
-        kind = str(type(parameter.default) if parameter.annotation is parameter.empty else parameter.annotation)
-    if "str" in kind:
-        return text
-    if "bool" in kind or text.lower() in ("true", "false"):
-        if text.lower() not in _TRUTHS or "float" in kind:
-            raise PPJaxError(f"{key} cannot be {text!r}")
-        return _TRUTHS[text.lower()]
-    if "float" in kind or "int" in kind:
-        return number(key, text)
-    try:
-        numbers = [number(key, part) for part in text.strip("[]").split(",")]
-    except PPJaxError:
-        return text
-    return numbers if len(numbers) > 1 else numbers[0]

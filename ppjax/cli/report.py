@@ -8,8 +8,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from ppjax.analysis.equilibria import Solution
+from ppjax.analysis.attractors import vector
 from ppjax.analysis.results import Result, label
+from ppjax.analysis.solving import Solution
 
 _MOST_ROWS = 40
 _MOST_COLUMNS = 6
@@ -73,6 +74,8 @@ def solution_fields(found: Mapping[str, Solution]) -> dict[str, Any]:
     for key, it in found.items():
         fields[f"theta_{key}"] = jax.tree.map(np.atleast_1d, it.theta) if it.converged else None
         details = {"status": it.status, "residual": it.residual, "error": it.error, "local": it.local}
+        if key == "ps":
+            fields["others"] = [jax.tree.map(np.atleast_1d, other) for other in it.others]
         fields |= {name + "_po" * (key == "po"): value for name, value in details.items()}
     return fields
 
@@ -80,12 +83,18 @@ def solution_fields(found: Mapping[str, Solution]) -> dict[str, Any]:
 def solutions(found: Mapping[str, Solution]) -> str:
     lines = []
     for key, it in found.items():
-        sampled = f", sampling error {it.error:.1e}" if it.error > 1e-10 else ""
-        local = "; it is only local, as there may be others" if it.local else ""
-        entries = np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(it.theta)])
-        lines += [f"θ_{key.upper()} = " + " ".join(f"{entry:.10g}" for entry in entries)] * bool(it.converged)
-        lines.append(f"  {it.status}, residual {it.residual:.1e}{sampled}{local}")
+        error = f", standard error {it.error:.1e}" if it.converged and it.error > 1e-10 else ""
+        local = "; it is only local, as there may be others" if it.local and not it.others else ""
+        lines += [f"θ_{key.upper()} = {_entries(it.theta)}"] * bool(it.converged)
+        lines.append(f"  {it.status}, residual {it.residual:.1e}{error}{local}")
+        lines += ["  it is only local; these attract too:"] * bool(it.others) + [
+            f"  {_entries(other)}" for other in it.others
+        ]
     return "\n".join(lines)
+
+
+def _entries(theta: Any) -> str:
+    return " ".join(f"{entry:.10g}" for entry in vector(theta))
 
 
 def tuning(found: Any, metric: str) -> str:

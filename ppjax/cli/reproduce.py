@@ -12,14 +12,26 @@ from ppjax import presets
 from ppjax.analysis.results import Result
 from ppjax.cli import report
 from ppjax.core.errors import PPJaxError
+from ppjax.core.trees import Array, PyTree
 from ppjax.engine.saving import saved_steps
 from ppjax.model.experiment import Experiment
+from ppjax.model.learners.sa import SA, SAState
+from ppjax.model.problem import Problem
+from ppjax.model.risk import mean_field, quadrature
 from ppjax.plots import curves
 from ppjax.runner.run import run
 from ppjax.storage.atomic import replacing
 
 _GREEDY = {"agents": "immediate"}
 _CREDIT_SAMPLES = 200 * 18_357
+
+
+class _StepPerPass(SA):
+    """What the paper draws as RRM: one gradient step on the whole table for each pass over it."""
+
+    def step(self, problem: Problem, state: SAState, samples: PyTree, noise: None, k: Array) -> SAState:
+        gradient = mean_field(problem, quadrature(problem, self.batch), state.theta)
+        return self.descend(problem.project, state, gradient, 0.0, k)
 
 
 class Figure(NamedTuple):
@@ -62,14 +74,15 @@ FIGURES = (
     _credit(
         "a",
         "Credit, U_q",
-        {"RRM": {"learner": "rrm", "batch": 18_357, **_GREEDY}, "greedy deploy": _GREEDY}
+        {"RRM": {"learner": _StepPerPass(0.177, batch=18_357), **_GREEDY}, "greedy deploy": _GREEDY}
         | _alphas(0.01, 0.5, 0.1, 0.01),
         published=(
             *(
                 ("α = 0.5ε", k, value)
                 for k, value in {0: 0.6, 500_000: 0.05, 10**6: 7e-3, 1_500_000: 1.2e-3, 3 * 10**6: 2.5e-4}.items()
             ),
-            ("RRM", None, 1e-3),
+            *(("RRM", 18_357 * passes, value) for passes, value in {50: 0.086, 100: 0.0194, 150: 0.0046}.items()),
+            ("RRM", None, 0.00113),
         ),
     ),
     _credit("b", "Credit, U_lg", _varying("learner_steps", "learner steps", 1, 2, 4), per="steps", against="rounds"),
@@ -121,6 +134,7 @@ def reproduce(out: str | Path, data: Any = None, quick: bool = False) -> str:
 def _draw(figure: Figure, out: Path, data: dict[str, Any], quick: bool) -> dict[str, Result]:
     length, replicates = (figure.length // 80, 4) if quick else (figure.length, figure.replicates)
     save_at = {*saved_steps(length), *np.linspace(0, length, 60 * figure.linear, dtype=int)}
+    save_at |= {step for _, step, _ in figure.published if step and step <= length}
     ax, results = curves.new_axes(), {}
     for name, settings in figure.curves.items():
         sizes: dict[str, Any] = {"steps": length, "replicates": replicates, "save_at": save_at, "per": figure.per}

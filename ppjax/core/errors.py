@@ -1,7 +1,8 @@
 """What ppjax raises and warns with. Imports nothing heavy, so that every layer can use it."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 
 class PPJaxError(ValueError):
@@ -16,8 +17,16 @@ class DifferentRun(PPJaxError):
         return f"{self.args[0]} holds a different run ({shown}); use a new folder, or delete that one"
 
 
+class NoDerivative(PPJaxError):
+    """Autodiff would miss part of a derivative, as it does at a jump."""
+
+
 class PPJaxWarning(UserWarning):
     """Something about a run that its curve would not explain by itself."""
+
+
+def some_of(items: Sequence[object] | Any) -> str:
+    return ", ".join(map(str, items[:8])) + (", …" if len(items) > 8 else "")
 
 
 def unknown(kind: str, name: object, known: Iterable[str]) -> PPJaxError:

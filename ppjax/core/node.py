@@ -29,7 +29,11 @@ class Node:
 
     __dataclass_fields__: ClassVar[dict[str, Any]]
 
+    # A closed form, and the methods that it was worked out for. A subclass that changes those does not inherit it.
+    _rests_on: ClassVar[dict[str, tuple[str, ...]]] = {}
+
     def __init_subclass__(cls) -> None:
+        _drop_closed_forms(cls)
         fields = dataclasses.fields(dataclasses.dataclass(frozen=True, eq=False)(cls))
         fixed = [field.name for field in fields if field.metadata.get("static")]
         traced = [field.name for field in fields if field.name not in fixed]
@@ -59,6 +63,14 @@ class Node:
     def replace(self, **changes: Any) -> Self:
         """A copy with some fields changed."""
         return dataclasses.replace(self, **changes)
+
+
+def _drop_closed_forms(cls: type[Node]) -> None:
+    protocol = next(base for base in cls.__mro__ if "_rests_on" in vars(base))
+    for form, methods in cls._rests_on.items() if cls is not protocol else ():
+        inherited = (getattr(super(cls, cls), method) for method in methods if method in vars(cls))
+        if form not in vars(cls) and any(method not in vars(protocol).values() for method in inherited):
+            setattr(cls, form, getattr(protocol, form))
 
 
 def as_leaves(tree: PyTree, name: str) -> PyTree:

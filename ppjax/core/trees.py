@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import jax
@@ -65,9 +66,24 @@ def cast_like(tree: PyTree, model: PyTree) -> PyTree:
     return jax.tree.map(lambda x, y: jnp.asarray(x, jnp.result_type(y)), tree, model)
 
 
-def as_carried(tree: PyTree) -> PyTree:
-    """A state may start as 0 and become a float, but a loop has to carry one type throughout."""
-    return jax.tree.map(lambda x: x.astype(float if x.weak_type else x.dtype), jax.tree.map(jnp.asarray, tree))
+def as_carried(tree: PyTree, step: Callable[[PyTree], PyTree] | None = None) -> PyTree:
+    """A state may start as 0, or as integers that `step` turns into floats, but a loop carries one type throughout."""
+    tree = jax.tree.map(lambda x: x.astype(float if x.weak_type else x.dtype), jax.tree.map(jnp.asarray, tree))
+    while step is not None and any(leaf.dtype != float for leaf in jax.tree.leaves(tree)):
+        before, tree = tree, at_least_as_wide(tree, jax.eval_shape(functools.partial(step, tree)))
+        if types(before) == types(tree):
+            break
+    return tree
+
+
+def at_least_as_wide(tree: PyTree, other: PyTree) -> PyTree:
+    def widen(x: Any, y: Any) -> Any:
+        if is_key(x) or getattr(x, "dtype", None) == y.dtype:
+            return x
+        with jax.numpy_dtype_promotion("standard"):
+            return jnp.asarray(x).astype(jnp.result_type(x, y))
+
+    return jax.tree.map(widen, tree, other)
 
 
 def widened(array: Any) -> Any:

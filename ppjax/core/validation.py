@@ -15,7 +15,8 @@ def require(name: str, value: PyTree, rule: str = "finite", holds: Callable[[Any
     """Refuse a concrete value that is not finite or breaks `holds`. Tracers pass."""
     for leaf in jax.tree.leaves(value):
         if not isinstance(leaf, jax.core.Tracer):
-            array = np.asarray(leaf)
+            if (array := np.asarray(leaf)).dtype.kind in "OSU":
+                raise PPJaxError(f"{name} must be {rule}, but got {leaf!r}")
             broken = array[~(np.isfinite(array) & holds(array))]
             if broken.size:
                 raise PPJaxError(f"{name} must be {rule}, but got {broken[0]:g}")
@@ -33,8 +34,9 @@ def require_count(name: str, value: Any, least: int = 1, most: int = 2**62) -> i
     """`value` as an int; 1e6 counts as one."""
     if isinstance(value, jax.core.Tracer):
         raise PPJaxError(f"{name} sets a shape, so it must be a Python integer and cannot be traced")
-    if not isinstance(value, numbers.Real) or not float(value).is_integer() or float(value) < least:
+    is_whole = isinstance(value, numbers.Integral) or (isinstance(value, numbers.Real) and float(value).is_integer())
+    if isinstance(value, bool) or not is_whole or value < least:
         raise PPJaxError(f"{name} must be a whole number, at least {least}, but got {value!r}")
-    if float(value) > most:
+    if value > most:
         raise PPJaxError(f"{name} must be at most {most:,}, but got {value!r}")
-    return int(value)  # type: ignore[call-overload]
+    return int(value)

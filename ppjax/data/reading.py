@@ -103,9 +103,14 @@ def _find_header(lines: list[str], label: str) -> tuple[int, str, list[str]]:
     ]
     named = [found for found in candidates if canonical(label) in map(canonical, found[2])]
     if named:
-        # A note above the table may mention the label too, but it has fewer cells.
-        return max(named, key=lambda found: sum(map(bool, found[2])))
+        return max(named, key=lambda found: _likeness_to_a_header(found[2]))
     if not candidates:
         raise PPJaxError("found no header with cells separated by commas, semicolons, tabs or bars")
     widest = max(candidates, key=lambda found: len(found[2]) + sum(map(bool, found[2])) / 2 - (found[0] > 0))
     raise unknown("column", label, filter(None, widest[2]))
+
+
+def _likeness_to_a_header(cells: list[str]) -> int:
+    """A note above the table may mention the label, but has fewer cells. A row may hold it, but has numbers too."""
+    width = max(place for place, cell in enumerate(cells) if cell)
+    return width + (not any(re.fullmatch(r"[-+]?[\d.,]+", cell) for cell in cells))

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import re
 import warnings
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -21,6 +22,7 @@ class Table(NamedTuple):
     names: tuple[str, ...]
     dropped: int = 0  # rows with a missing cell
     strategic: tuple[int, ...] | None = None
+    identifiers: tuple[str, ...] = ()  # columns that were left out
 
     def standardized(self) -> "Table":
         """Zero mean and unit variance; a constant column becomes zero."""
@@ -42,7 +44,10 @@ def load_table(data: Any, label: Any, strategic: Any, ignore: Any, decimal: str 
         data, label = data
     if label is None:
         raise PPJaxError("table needs label: the name of the column to predict (--set label=NAME)")
-    table = read_table(data, label, _listed(ignore), decimal)
+    table = read_table(data, label, _listed(ignore), decimal, _listed(strategic))
+    for name in table.identifiers:
+        note = f"column {name!r} looks like an identifier, so it is left out; to keep it, name it under strategic"
+        warnings.warn(note, PPJaxWarning, stacklevel=4)
     if table.dropped:
         warnings.warn(table.about_dropped(), PPJaxWarning, stacklevel=4)
     if not is_traced(table.x):
@@ -54,12 +59,14 @@ def load_table(data: Any, label: Any, strategic: Any, ignore: Any, decimal: str 
     return table.standardized() if standardize else table
 
 
-def read_table(data: Any, label: Any, ignore: tuple[Any, ...] = (), decimal: str | None = None) -> Table:
-    """Every complete row. `label` names a column, or holds the labels themselves."""
+def read_table(
+    data: Any, label: Any, ignore: tuple[Any, ...] = (), decimal: str | None = None, kept: tuple[Any, ...] = ()
+) -> Table:
+    """Every complete row. `label` names a column, or holds the labels themselves. No `kept` column is an identifier."""
     if isinstance(data, str | os.PathLike):
         path = Path(data).expanduser()
         version = (path.stat().st_mtime_ns, path.stat().st_size, path.resolve()) if path.exists() else None
-        return _from_file(path, version, str(label), ignore, decimal)
+        return _from_file(path, version, str(label), ignore, decimal, kept)
     if is_traced((data, label)):
         return Table(data, 1.0 * (label > 0), tuple(map(str, range(data.shape[1]))))
     if np.ndim(data) != 2:
@@ -71,19 +78,24 @@ def read_table(data: Any, label: Any, ignore: tuple[Any, ...] = (), decimal: str
         if np.shape(label) != (len(frame),):
             raise PPJaxError(f"there are {len(frame):,} rows, but the labels have shape {np.shape(label)}")
         frame, label = frame.assign(**{"(label)": np.asarray(label)}), "(label)"
-    return _from_frame(frame, label, ignore, decimal)
+    return _from_frame(frame, label, ignore, decimal, kept)
 
 
 @functools.lru_cache(maxsize=2)  # a sweep asks for the same file at every point
-def _from_file(path: Path, version: object, label: str, ignore: tuple[Any, ...], decimal: str | None) -> Table:
-    return _from_frame(read_file(path, label), label, ignore, decimal)
+def _from_file(path: Path, version: object, label: str, *options: Any) -> Table:
+    return _from_frame(read_file(path, label), label, *options)
 
 
-def _from_frame(frame: pd.DataFrame, label: Any, ignore: tuple[Any, ...], decimal: str | None) -> Table:
+def _from_frame(
+    frame: pd.DataFrame, label: Any, ignore: tuple[Any, ...], decimal: str | None, kept: tuple[Any, ...]
+) -> Table:
     separator = frame.attrs.get("separator")
     frame = _named_columns(frame)
     frame = frame.drop(columns=[frame.columns[_position(tuple(frame), name, "column")] for name in ignore])
     label = frame.columns[_position(tuple(frame), label, "column")]
+    spared = set(map(canonical, (label, *kept)))
+    identifiers = tuple(name for name in frame if canonical(name) not in spared and _is_identifier(frame[name]))
+    frame = frame.drop(columns=list(identifiers))
     if frame.shape[1] < 2:
         raise PPJaxError("the table has no column besides the label")
 
@@ -96,7 +108,19 @@ def _from_frame(frame: pd.DataFrame, label: Any, ignore: tuple[Any, ...], decima
     numbers = cells.to_numbers(complete, decimal, separator)
     features = numbers.drop(columns=label)
     x = np.ascontiguousarray(features.to_numpy(float))
-    return Table(x, cells.to_labels(numbers[label]), tuple(features), dropped=len(frame) - len(complete))
+    return Table(x, cells.to_labels(numbers[label]), tuple(features), len(frame) - len(complete), None, identifiers)
+
+
+def _is_identifier(column: pd.Series) -> bool:
+    """It counts the rows, or is named as one and never repeats. An array's columns have only numbers for names."""
+    name, values = str(column.name), column.dropna()
+    is_named = re.search(r"(?i:(^|[\W_])(id|uuid|key)$|^(index|row|row.?(number|no)|no\.?|name)$)|[a-z]I[Dd]$", name)
+    if name.isdigit() or not (is_named or (len(values) >= 10 and str(values.iloc[0]).strip() in ("0", "1"))):
+        return False
+    numbers = pd.to_numeric(values, errors="coerce")
+    if is_named:
+        return values.is_unique and bool((numbers.isna() | (numbers % 1 == 0)).all())
+    return numbers.dtype != bool and bool((numbers.diff().iloc[1:] == 1).all())
 
 
 def _named_columns(frame: pd.DataFrame) -> pd.DataFrame:

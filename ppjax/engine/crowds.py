@@ -31,7 +31,7 @@ class Copies:
         self.chain, self.learner, self.count = chain, learner, learner.batch * learner.learner_steps
 
     def init(self, streams: Streams, theta: PyTree) -> tuple[PyTree, None]:
-        return jax.vmap(self.chain.init, (0, None))(streams.keys(Purpose.START, self.count), theta), None
+        return jax.vmap(self.chain.checked_init, (0, None))(streams.keys(Purpose.START, self.count), theta), None
 
     def draw_rounds(self, streams: Streams) -> PyTree:
         return jax.vmap(jax.vmap(self.chain.draw))(streams.keys(Purpose.AGENT, self.learner.agent_rounds, self.count))
@@ -63,7 +63,9 @@ class Members:
         self.traits = Traits(population.traits(), packs=self.active < self.size and not reversible)
 
     def init(self, streams: Streams, theta: PyTree) -> tuple[PyTree, PyTree]:
-        agents = self._each(lambda agent, key: agent.init(key, theta), None, streams.keys(Purpose.START, self.size))
+        agents = self._each(
+            lambda agent, key: agent.checked_init(key, theta), None, streams.keys(Purpose.START, self.size)
+        )
         return agents, self._share(None, agents)
 
     def draw_rounds(self, streams: Streams) -> tuple[Array | None, PyTree]:
@@ -123,7 +125,7 @@ class Members:
         key, agent = random.as_key(jnp.uint64(0)), self.population.first()
 
         def move(traits: list[Array]) -> PyTree:
-            state, noise = agent.init(key, self.theta0), agent.draw(key)
+            state, noise = agent.checked_init(key, self.theta0), agent.draw(key)
             context = Context(jnp.int64(1), jnp.int64(1), agent.statistic(state))
             return self.population.agent(traits).step(state, self.theta0, noise, context)
 

@@ -10,18 +10,23 @@ import numpy as np
 from jax.custom_batching import sequential_vmap
 from jax.custom_derivatives import SymbolicZero
 
-from ppjax.core.errors import PPJaxError
+from ppjax.core.errors import NoDerivative
 from ppjax.core.names import Named
 from ppjax.core.trees import Array, PyTree
 from ppjax.engine import layout
-from ppjax.engine.loop import run_until
+from ppjax.engine.smoothness import rough_metrics
 from ppjax.engine.tangents import Inputs, Methods, TracedReplicate, WithTangents, numbers, with_slopes
 from ppjax.engine.task import Task
 from ppjax.kernel.ir import Unsupported
-from ppjax.tracing import dataflow, programs
+from ppjax.tracing.refusal import refused
 
 _MOST_TANGENTS = 8  # carried from step to step; past this, reverse mode is cheaper
 _MOST_NUMBERS = 128  # counting those that only the metrics read, such as the target's
+_REFUSAL = (
+    "a parameter moves a jump, such as the odds of a discrete draw, the gradient of a hinge loss or a count of errors, "
+    "or it passes a stop_gradient, so autodiff along the simulated path would be wrong; "
+    "pp.gradient takes paired differences instead"
+)
 
 
 def simulate_with_derivatives(
@@ -49,7 +54,8 @@ def simulate_with_derivatives(
             return values, jax.tree.map(lambda slope: jnp.moveaxis(slope, 0, 2), slopes)
 
         def higher_order(inputs: Inputs, changes: dict[int, Any]) -> Any:
-            _refuse_jumps(replicate, inputs, changes)
+            if rough_metrics(replicate, inputs, changes):
+                raise NoDerivative(_REFUSAL)
             return _jvp(smooth_slopes, inputs, changes)
 
         def along_changes(value: Array, slope: Array | None) -> Any:
@@ -61,7 +67,17 @@ def simulate_with_derivatives(
         return values, jax.tree.map(along_changes, values, slopes)
 
     def rule(inputs: Inputs, changes: dict[int, Any]) -> tuple[Named, Named]:
-        _refuse_jumps(replicate, inputs, changes)
+        rough = rough_metrics(replicate, inputs, changes)
+        are_floats = all(jnp.issubdtype(replicate.saved[name].dtype, jnp.inexact) for name in rough)
+        if rough and (rough == replicate.saved.keys() - {"finite"} or not are_floats):
+            raise NoDerivative(_REFUSAL)
+        values, slopes = along_the_paths(inputs, changes)
+        moves = 0 * numbers(changes, sorted(changes)).sum()  # so that no refusal is dropped as a constant
+        return values, slopes | {
+            name: refused(slopes[name] + moves.astype(values[name].dtype), _REFUSAL) for name in rough
+        }
+
+    def along_the_paths(inputs: Inputs, changes: dict[int, Any]) -> tuple[Named, Named]:
         carried = sum(change.size for number, change in changes.items() if number in replicate.in_loop)
         if in_kernel and carried <= _MOST_TANGENTS and sum(it.size for it in changes.values()) <= _MOST_NUMBERS:
             with contextlib.suppress(Unsupported):
@@ -87,16 +103,3 @@ def _jvp(function: Callable[[Inputs], PyTree], inputs: Inputs, changes: dict[int
         return function([changed.get(number, value) for number, value in enumerate(inputs)])
 
     return jax.jvp(of_changed, ({number: inputs[number] for number in changes},), (changes,))
-
-
-def _refuse_jumps(replicate: TracedReplicate, inputs: Inputs, changes: dict[int, Any]) -> None:
-    def one_run(inputs: Inputs) -> PyTree:
-        methods, root, k = replicate.given(inputs), jnp.uint64(0), jnp.int64(0)
-        return methods.save(run_until(methods, 1, k, k, root, methods.init(root, k)), k)
-
-    if dataflow.jumps_by_chance(programs.make(one_run, inputs)[0].jaxpr, [at in changes for at in range(len(inputs))]):
-        raise PPJaxError(
-            "a parameter changes the odds of a discrete draw among the agents, so a derivative along the simulated "
-            "path would be wrong; compare nearby values with a sweep, which pairs their draws. If the step is in "
-            "fact continuous, write it with jnp.maximum, jnp.clip or jnp.abs"
-        )

@@ -1,5 +1,6 @@
 """Derivatives of a simulated metric, with their standard errors."""
 
+import dataclasses
 import functools
 import math
 from collections.abc import Callable, Mapping
@@ -9,30 +10,37 @@ from typing import Any, NamedTuple, TypeAlias
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.flatten_util import ravel_pytree
 from jax.tree_util import Partial
 
-from ppjax.analysis.statistics import Estimate, estimate
-from ppjax.core.errors import PPJaxError
+from ppjax.analysis import attractors
+from ppjax.analysis.equilibria import stable_point_from
+from ppjax.analysis.statistics import Estimate, estimate, with_bias
+from ppjax.core import trees
+from ppjax.core.errors import NoDerivative, PPJaxError
 from ppjax.core.machine import default_workers
 from ppjax.core.node import as_floats, as_leaves
-from ppjax.core.precision import entry_point, under_transformation
+from ppjax.core.precision import entry_point, to_numpy, under_transformation
 from ppjax.core.streams import seed_words
 from ppjax.core.trees import Array, PyTree
 from ppjax.core.validation import require_count
+from ppjax.engine import paired
 from ppjax.engine.outline import mark_task
 from ppjax.engine.preparation import unsolved_task
-from ppjax.engine.simulate import simulate
+from ppjax.engine.simulate import run_task
+from ppjax.engine.task import Task
 from ppjax.model.experiment import Experiment
+from ppjax.model.problem import Nearest, StablePoint
 from ppjax.tracing import compiling, traces
 
 _MOST_FORWARD = 8  # numbers, past which reverse mode is cheaper
+_MOST_PAIRED = 1000  # numbers, each of which takes four runs or more
 _GROUPS = 16
 _VECTOR = 8  # replicates, of which each core gets a multiple
+_PILOT = 256  # replicates that show which stable points a run reaches
 
 Run: TypeAlias = Callable[..., Array]
-Size: TypeAlias = tuple[
-    int, int, str
-]  # the steps, replicates and engine, which `run` holds unseen by the cache of programs
+Size: TypeAlias = tuple[int, int, str]  # the steps, replicates and engine, which `run` holds unseen by the cache
 
 
 class Gradient(NamedTuple):
@@ -54,93 +62,174 @@ def gradient(
     """A metric at step `steps` of `factory(**parameters)`, and its derivative in each parameter.
 
     A few numbers get each replicate's own derivative, in forward mode. More get reverse mode on
-    16 independent groups of replicates, whose spread gives the error. It uses every core.
+    16 independent groups of replicates, whose spread gives the error. Where a path can jump, as
+    with a coin, a hinge loss or accuracy, it takes paired differences. It uses every core.
     """
-    return gradient_function(factory, parameters, steps, replicates, metric, engine)(parameters, key)
+    return Gradients(factory, parameters, steps, replicates, metric, engine)(parameters, key)
 
 
-def gradient_function(
-    factory: Callable[..., Experiment],
-    parameters: Mapping[str, Any],
-    steps: int,
-    replicates: int,
-    metric: Any,
-    engine: str = "auto",
-) -> Callable[[Mapping[str, Any], Any], Gradient]:
-    """`gradient` as a function of such parameters and a key, for the code as it is now."""
-    if not parameters:
-        raise PPJaxError("name at least one parameter to differentiate by")
-    steps, replicates = require_count("steps", steps), require_count("replicates", replicates, least=2)
-    metrics = {"value": metric}
+@dataclasses.dataclass
+class Gradients:
+    """`gradient` as a function of parameters like `example` and a key, for the code as it is now."""
 
-    def outline(point: PyTree) -> PyTree:
-        leaves, task = jax.tree.flatten(unsolved_task(factory(**point), 0, metrics))
-        return jax.jit(lambda leaves: jax.tree.leaves(mark_task(jax.tree.unflatten(task, leaves))))(leaves), leaves
+    factory: Callable[..., Experiment]
+    example: Mapping[str, Any]
+    steps: int
+    replicates: int
+    metric: Any
+    engine: str = "auto"
+    paired_slope: Callable[..., paired.Slope] = paired.slope
 
-    def run(point: PyTree, seed: Array, count: int, first: Array | None = None) -> Array:
-        result = simulate(
-            factory(**point),
-            seed,
-            steps=steps,
-            replicates=count,
-            save_at=(),
-            metrics=metrics,
-            engine=engine,
-            first=first,
-        )
-        if "value" not in result.scalar_metrics:
-            raise PPJaxError("the metric to differentiate must be one number")
-        return result.values["value"][-1]
+    def __post_init__(self) -> None:
+        if not self.example:
+            raise PPJaxError("name at least one parameter to differentiate by")
+        self.steps = require_count("steps", self.steps)
+        self.replicates = require_count("replicates", self.replicates, least=2)
+        self.has_checked_target = self.metric != "mse" or under_transformation()
+        # The earlier steps show whether the error falls.
+        self.stops = np.unique([0, self.steps // 10, self.steps][2 * self.has_checked_target :])
+        self._compile()
 
-    workers = 1 if under_transformation() else default_workers()
-    is_forward = sum(leaf.size for leaf in jax.tree.leaves(_as_point(parameters))) <= _MOST_FORWARD
-    total, unit = (replicates, _VECTOR) if is_forward else (_GROUPS, 1)
-    share = min(unit * math.ceil(total / workers / unit), total)
+    def __call__(self, parameters: Mapping[str, Any], key: Any) -> Gradient:
+        point, seed = _as_point(parameters), seed_words(key)
+        curves, slopes = self.samples(point, seed)
+        if not self.has_checked_target and self._finds_other_targets(point, seed, curves):
+            return self(parameters, key)
+        biases = jax.tree.map(lambda leaf: 0.0, point)
+        if slopes is None:
+            slopes, biases = self._paired(point, seed)
+        each = {name: _summarise(slopes[name], biases[name]) for name in point}
+        return Gradient(estimate(curves[:, -1], 0), each)
 
-    def arguments(parameters: Mapping[str, Any], key: Any) -> tuple[Any, ...]:
-        return Partial(run), (steps, replicates, engine), share, _as_point(parameters), seed_words(key)
+    def _compile(self) -> None:
+        def outline(point: PyTree) -> PyTree:
+            leaves, task = jax.tree.flatten(self._task(point, 0))
+            return jax.jit(lambda leaves: jax.tree.leaves(mark_task(jax.tree.unflatten(task, leaves))))(leaves), leaves
 
-    with compiling.known_by(traces.trace_afresh(outline, _as_point(parameters))):
-        samples = (_by_replicate if is_forward else _by_group).bind(*arguments(parameters, 0), 0)
+        point = _as_point(self.example)
+        with compiling.known_by(traces.trace_afresh(outline, point)):
+            try:
+                is_forward = trees.flatten(point).size <= _MOST_FORWARD
+                self.samples = self._bind(*((_by_replicate, self.replicates) if is_forward else (_by_group, _GROUPS)))
+            except NoDerivative:
+                self.samples = self._bind(_values, self.replicates)
 
-    def evaluate(parameters: Mapping[str, Any], key: Any) -> Gradient:
-        one_share = functools.partial(samples, *arguments(parameters, key))
-        if share == total:
-            return _summarise(*one_share(0))
-        with ThreadPoolExecutor(workers) as pool:
-            shares = list(pool.map(entry_point(one_share), range(0, total, share)))
-        return _summarise(*jax.tree.map(lambda *parts: np.concatenate(parts)[:total], *shares))
+    def _task(self, point: PyTree, seed: Any) -> Task:
+        task = unsolved_task(self.factory(**point), seed, {"value": self.metric})
+        return task._replace(metrics={"value": task.metrics["value"]})
 
-    return evaluate
+    def _bind(self, program: compiling.Compiled[Any], total: int) -> Callable[[PyTree, Any], tuple[Any, Any]]:
+        """A function that shares `total` replicates or groups between the cores."""
+
+        def run(point: PyTree, seed: Array, count: int, first: Array | None = None) -> Array:
+            result = run_task(self._task(point, seed)._replace(first=first), self.stops, 0, count, self.engine).result
+            if "value" not in result.scalar_metrics:
+                raise PPJaxError("the metric to differentiate must be one number")
+            return result.values["value"].T.astype(float)
+
+        workers, unit = 1 if under_transformation() else default_workers(), 1 if program is _by_group else _VECTOR
+        share = min(unit * math.ceil(total / workers / unit), total)
+        fixed = Partial(run), (self.steps, self.replicates, self.engine), share
+        bound = program.bind(*fixed, _as_point(self.example), seed_words(0), 0)
+
+        def samples(point: PyTree, seed: Any) -> tuple[Any, Any]:
+            one_share = functools.partial(bound, *fixed, point, seed)
+            if share == total:
+                return one_share(0) if under_transformation() else to_numpy(one_share(0))
+            with ThreadPoolExecutor(workers) as pool:
+                shares = list(pool.map(entry_point(one_share), range(0, total, share)))
+            return jax.tree.map(lambda *parts: np.concatenate(parts)[:total], *shares)
+
+        return samples
+
+    def _paired(self, point: PyTree, seed: Any) -> tuple[PyTree, PyTree]:
+        flat, unravel = ravel_pytree(point)
+        if len(flat) > _MOST_PAIRED:
+            raise PPJaxError(
+                f"this metric can jump, so each of its {len(flat):,} parameters would need runs of its own; "
+                f"the limit is {_MOST_PAIRED:,}"
+            )
+
+        def at(entry: int, value: Any) -> PyTree:
+            moved = unravel(flat.at[entry].set(value))
+            return moved if trees.is_traced(moved) else to_numpy(moved)
+
+        def is_valid(entry: int, value: Any) -> bool:
+            try:
+                self.factory(**at(entry, value))
+            except PPJaxError:
+                return False
+            return True
+
+        def slope(entry: int) -> paired.Slope:
+            here = flat[entry] if trees.is_traced(flat) else float(flat[entry])
+            return self.paired_slope(
+                lambda value: self.samples(at(entry, value), seed)[0][:, -1], here, functools.partial(is_valid, entry)
+            )
+
+        each, biases = map(jnp.array, zip(*map(slope, range(len(flat))), strict=True))
+        found = jax.vmap(unravel)(each.T), unravel(biases)
+        return found if trees.is_traced(found) else to_numpy(found)
+
+    def _finds_other_targets(self, point: PyTree, seed: Any, curves: np.ndarray) -> bool:
+        """If replicates end at other stable points, measure each from the nearest from now on."""
+        self.has_checked_target, task, factory = True, self._task(point, seed), self.factory
+        if not (
+            isinstance(task.experiment.problem.target, StablePoint)
+            and attractors.may_have_strayed(self.stops, curves.T)
+        ):
+            return False
+        pilot = unsolved_task(task.experiment, seed, ())
+        try:
+            starts = run_task(pilot, self.stops, 0, min(self.replicates, _PILOT), self.engine).stable_points
+        except PPJaxError:  # the solve failed, which the NaN in the gradient shows
+            return False
+
+        def from_nearest(**parameters: Any) -> Experiment:
+            problem = (experiment := factory(**parameters)).problem
+            target = Nearest([stable_point_from(start, problem) for start in starts])
+            return experiment.replace(problem=problem.replace(target=target))
+
+        if starts:
+            self.factory = from_nearest
+            self._compile()
+        return bool(starts)
 
 
 def _as_point(parameters: Mapping[str, Any]) -> PyTree:
     return as_floats(as_leaves(dict(parameters), "parameters"))
 
 
-def _summarise(values: Array, slopes: dict[str, PyTree]) -> Gradient:
-    if not isinstance(values, jax.core.Tracer):
-        values, slopes = jax.tree.map(np.asarray, (values, slopes))
+def _summarise(samples: PyTree, biases: PyTree) -> Estimate:
+    leaves, structure = jax.tree.flatten(samples)
+    each = (with_bias(estimate(leaf, 0), bias) for leaf, bias in zip(leaves, jax.tree.leaves(biases), strict=True))
+    return Estimate(*(jax.tree.unflatten(structure, field) for field in zip(*each, strict=True)))
 
-    def summarise(samples: PyTree) -> Estimate:
-        leaves, structure = jax.tree.flatten(samples)
-        return Estimate(
-            *(jax.tree.unflatten(structure, field) for field in zip(*(estimate(x, 0) for x in leaves), strict=True))
-        )
 
-    return Gradient(summarise(values), {name: summarise(slope) for name, slope in slopes.items()})
+# Each gives curves, as [replicate or group, step], and the slopes of their last values.
+
+
+@compiling.jit(compiling.RUNS_LONG, static_argnums=(1, 2))
+def _values(run: Run, size: Size, count: int, point: PyTree, seed: Array, first: Array) -> tuple[Array, None]:
+    return run(point, seed, count, first), None
 
 
 @compiling.jit(compiling.RUNS_LONG, static_argnums=(1, 2))
 def _by_replicate(run: Run, size: Size, count: int, point: PyTree, seed: Array, first: Array) -> tuple[Array, PyTree]:
-    slopes, values = jax.jacfwd(lambda point: (run(point, seed, count, first),) * 2, has_aux=True)(point)
-    return values, slopes
+    def last(point: PyTree) -> tuple[Array, Array]:
+        return (curves := run(point, seed, count, first))[:, -1], curves
+
+    return jax.jacfwd(last, has_aux=True)(point)[::-1]
 
 
 @compiling.jit(compiling.RUNS_LONG, static_argnums=(1, 2))
 def _by_group(run: Run, size: Size, count: int, point: PyTree, seed: Array, first: Array) -> tuple[Array, PyTree]:
     def one_group(group: Array) -> tuple[Array, PyTree]:
         own_seed = jax.random.key_data(jax.random.fold_in(jax.random.wrap_key_data(seed, impl="threefry2x32"), group))
-        return jax.value_and_grad(lambda point: run(point, own_seed, math.ceil(size[1] / _GROUPS)).mean())(point)
+
+        def last(point: PyTree) -> tuple[Array, Array]:
+            return (curve := run(point, own_seed, math.ceil(size[1] / _GROUPS)).mean(0))[-1], curve
+
+        return jax.grad(last, has_aux=True)(point)[::-1]
 
     return jax.lax.map(one_group, first + jnp.arange(count))

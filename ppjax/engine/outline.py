@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ppjax.analysis.equilibria import SAMPLES
+from ppjax.analysis.solving import SAMPLES
 from ppjax.core import fields, random, trees
 from ppjax.core.trees import PyTree
 from ppjax.engine.task import Saved, State, Task

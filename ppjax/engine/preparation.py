@@ -5,16 +5,16 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from ppjax.analysis.equilibria import SAMPLES, Solution, solve
 from ppjax.analysis.metrics import Metrics, resolve
 from ppjax.analysis.snapshot import WithOptimum
+from ppjax.analysis.solving import SAMPLES, Solution, solve
 from ppjax.core import trees
 from ppjax.core.errors import PPJaxError
 from ppjax.core.streams import seed_words
 from ppjax.core.trees import PyTree
 from ppjax.engine.task import Task
 from ppjax.model.experiment import Experiment, require_experiment
-from ppjax.model.problem import OptimalPoint, Problem, StablePoint
+from ppjax.model.problem import Nearest, OptimalPoint, Problem, StablePoint
 from ppjax.model.risk import mean_field, risk_gradient
 
 
@@ -49,8 +49,14 @@ def unsolved_task(experiment: Experiment, seed: Any, metrics: Metrics) -> Task:
     return Task(experiment, target, problem.theta0 if needs_optimum else None, functions, seed_words(seed))
 
 
+def with_nearest(task: Task, points: list[PyTree]) -> Task:
+    """The same, with each replicate measured from the nearest of `points`."""
+    problem = task.experiment.problem.replace(target=Nearest(points))
+    return task._replace(experiment=task.experiment.replace(problem=problem), target=problem.target)
+
+
 def prepare(task: Task) -> Prepared:
-    problem = task.experiment.problem
+    (problem := task.experiment.problem).require_labels()
     optimum = None if task.optimum is None else solve(risk_gradient, problem, SAMPLES)
     solution = optimum if isinstance(problem.target, OptimalPoint) else None
     if isinstance(problem.target, StablePoint):
@@ -61,6 +67,7 @@ def prepare(task: Task) -> Prepared:
 
 def _given_target(problem: Problem) -> PyTree:
     point = jax.eval_shape(lambda: problem.target(jnp.int64(0))) if problem.target_moves else problem.target
-    if point is not None and not trees.are_alike(point, problem.theta0):
-        raise PPJaxError(f"the target has shape {trees.shapes(point)}, but θ has {trees.shapes(problem.theta0)}")
+    for each in point.points if isinstance(point, Nearest) else [point]:
+        if each is not None and not trees.are_alike(each, problem.theta0):
+            raise PPJaxError(f"the target has shape {trees.shapes(each)}, but θ has {trees.shapes(problem.theta0)}")
     return problem.target

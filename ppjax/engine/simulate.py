@@ -5,14 +5,15 @@ import functools
 import math
 import warnings
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from ppjax.analysis import attractors
 from ppjax.analysis.costs import costs
-from ppjax.analysis.diagnostics import explain
+from ppjax.analysis.diagnostics import Ending, explain, other_stable_points
 from ppjax.analysis.metrics import Metrics
 from ppjax.analysis.results import Result
 from ppjax.core.errors import PPJaxError, PPJaxWarning
@@ -32,12 +33,13 @@ from ppjax.engine.layout import (
 )
 from ppjax.engine.limits import MOST_REPLICATES, check_fits
 from ppjax.engine.outline import Outline, outline
-from ppjax.engine.preparation import prepare, unsolved_task
+from ppjax.engine.preparation import prepare, unsolved_task, with_nearest
 from ppjax.engine.replicate import Replicate
 from ppjax.engine.reversible import advance_reversibly
 from ppjax.engine.saving import saved_steps
 from ppjax.engine.task import Task
 from ppjax.engine.tile import Tile
+from ppjax.kernel.packing import unpack
 from ppjax.model.experiment import Experiment
 from ppjax.tracing import compiling
 
@@ -69,36 +71,55 @@ def simulate(
     start, replicates = int(start), require_count("replicates", replicates, most=MOST_REPLICATES)
     if first is not None and not is_traced(first):
         first = require_count("first", first, least=0)
-    task = unsolved_task(experiment, key, metrics)._replace(first=first)
-    sketch = outline(task)
+    outcome = run_task(unsolved_task(experiment, key, metrics)._replace(first=first), stops, start, replicates, engine)
+    for note in outcome.result.notes:
+        warnings.warn(note, PPJaxWarning, stacklevel=3)
+    return outcome.result
+
+
+class Outcome(NamedTuple):
+    result: Result
+    stable_points: list[PyTree]  # that the errors are measured from, if not just the one found from θ_0
+
+
+def run_task(task: Task, stops: np.ndarray, start: int, replicates: int, engine: str) -> Outcome:
+    """Solve for an `unsolved_task`'s target, and run it."""
+    experiment, sketch = task.experiment, outline(task)
     with sketch.known():
-        return _simulate(task, sketch, stops, start, replicates, require_engine(engine))
+        ending, notes = _simulate(task, sketch, stops, start, replicates, require_engine(engine))
+        if under_transformation():
+            return Outcome(dataclasses.replace(ending.result, notes=tuple(notes)), [])
+        if not (points := other_stable_points(ending, lambda: experiment, sketch.known)):
+            return Outcome(dataclasses.replace(ending.result, notes=(*notes, *explain(ending, lambda: experiment))), [])
+    assert ending.ends is not None
+    result = run_task(with_nearest(task, points), stops, start, replicates, engine).result
+    return Outcome(dataclasses.replace(result, notes=(attractors.in_words(points, ending.ends), *result.notes)), points)
 
 
-def _simulate(task: Task, sketch: Outline, stops: np.ndarray, start: int, replicates: int, engine: str) -> Result:
+def _simulate(
+    task: Task, sketch: Outline, stops: np.ndarray, start: int, replicates: int, engine: str
+) -> tuple[Ending, list[str]]:
     experiment, needs = task.experiment, footprint(task.experiment, sketch)
     prepare_once = functools.cache(lambda: prepare(task))  # once the run is known to fit
 
-    def attempt(layout: Layout) -> Result:
+    def attempt(layout: Layout) -> Ending:
         check_fits(needs, layout, len(stops) * replicates)
+        prepared, ends = prepare_once(), None
         if under_transformation():
-            saved = _transformable(prepare_once().task, layout, replicates, needs, start, tuple(stops.tolist()))
-        elif failure := prepare_once().failure():
+            saved = _transformable(prepared.task, layout, replicates, needs, start, tuple(stops.tolist()))
+        elif failure := prepared.failure():
             raise PPJaxError(failure)
         else:
             # Padding costs memory in proportion to the replicates, so only small runs get it.
             padded = np.pad(stops, (0, -len(stops) % _STOPS if replicates <= 2**14 else 0))
-            saved = to_numpy(_forward(prepare_once().task, layout, replicates, start, padded, len(stops)))
+            saved, (ends,) = to_numpy(_forward(prepared.task, layout, replicates, start, padded, len(stops)))
         values, finite = from_names({name: leaf[: len(stops)] for name, leaf in saved.items()}, sketch.saved)
-        return Result(values, finite, costs(experiment.learner, stops), tuple(stops.tolist()), engine=layout.engine)
+        result = Result(values, finite, costs(experiment.learner, stops), tuple(stops.tolist()), engine=layout.engine)
+        return Ending(result, ends, prepared.task.target, prepared.solution)
 
-    result, obstacle = with_best_layout(attempt, engine, sketch, needs, replicates)
+    ending, obstacle = with_best_layout(attempt, engine, sketch, needs, replicates)
     notes = slow_run_notes(obstacle, replicates * (int(stops[-1]) - start))
-    if not under_transformation():
-        notes += [*prepare_once().concerns(), *explain(result, prepare_once().solution, lambda: experiment.problem)]
-    for note in notes:
-        warnings.warn(note, PPJaxWarning, stacklevel=4)
-    return dataclasses.replace(result, notes=tuple(notes))
+    return ending, notes + ([] if under_transformation() else prepare_once().concerns())
 
 
 def _over_tiles(run: Callable[..., PyTree], layout: Layout, replicates: int, start: Any, replicate: Any) -> PyTree:
@@ -117,9 +138,12 @@ def _saves(tile: Tile, state: PyTree, start: Any, stops: Any, count: Any) -> PyT
 
 
 @compiling.jit(compiling.RUNS_LONG, static_argnums=(1, 2))
-def _forward(task: Task, layout: Layout, replicates: int, start: Any, stops: Any, count: Any) -> Named:
-    run = functools.partial(_saves, start=start, stops=stops, count=count)
-    return by_name(_over_tiles(run, layout, replicates, start, Replicate(task)))
+def _forward(task: Task, layout: Layout, replicates: int, start: Any, stops: Any, count: Any) -> tuple[Named, Array]:
+    def run(tile: Tile, state: PyTree) -> tuple[Named, Array]:
+        state, saved = tile.advance(state, jnp.int64(start), jnp.asarray(stops), count)
+        return by_name(saved), jax.vmap(task.end)(unpack(state))[None]
+
+    return _over_tiles(run, layout, replicates, start, Replicate(task))
 
 
 @compiling.jit(compiling.RUNS_LONG, static_argnums=(1, 2, 3, 4, 5))

@@ -51,7 +51,8 @@ class TracedReplicate:
         trace("step if live", Replicate(task, reversible=True).step, state, noise, k, jnp.bool(True))
         trace("foresee", replicate.foresee, state, noise, noise)
         self.in_loop = range(len(found))
-        trace("save", lambda *args: by_name(replicate.save(*args)), state, k)
+        self.state = state  # its shapes, as with `saved`
+        self.saved = trace("save", lambda *args: by_name(replicate.save(*args)), state, k)
 
     def given(self, inputs: Inputs) -> Methods:
         def run(name: str, *args: PyTree) -> PyTree:

@@ -9,6 +9,7 @@ from ppjax.analysis.snapshot import Running, Snapshot
 from ppjax.core import trees
 from ppjax.core.trees import Array, PyTree
 from ppjax.model.experiment import Experiment
+from ppjax.model.problem import Nearest
 
 
 class State(NamedTuple):
@@ -29,7 +30,7 @@ class Task(NamedTuple):
     """All but which replicates and steps to run. Its methods take one replicate's state, after step k."""
 
     experiment: Experiment
-    target: PyTree  # a point, a function of k, or None
+    target: PyTree  # a point, the nearest of some, a function of k, or None
     optimum: PyTree
     metrics: dict[str, Any]
     seed: Array
@@ -55,6 +56,18 @@ class Task(NamedTuple):
         }
         return Saved(trees.without_keys(values), jnp.isfinite(trees.dot(now.theta, now.theta)))
 
+    def end(self, state: State) -> Array:
+        """θ as a vector, to see where the run has got to."""
+        return trees.flatten(self.experiment.learner.iterate(state.learner))[: self.end_size]
+
+    @property
+    def end_size(self) -> int:
+        """0 if there is no fixed target to hold θ against."""
+        problem = self.experiment.problem
+        sizes = (jnp.size(leaf) for leaf in jax.tree.leaves(problem.theta0))
+        return 0 if self.target is None or problem.target_moves else sum(sizes)
+
     def _snapshot(self, state: State, k: Array) -> Snapshot:
         theta = self.experiment.learner.iterate(state.learner)
-        return Snapshot(k, theta, self.target_at(k), self.optimum, state.agents, state.learner, self.experiment)
+        target = self.target.to(theta) if isinstance(self.target, Nearest) else self.target_at(k)
+        return Snapshot(k, theta, target, self.optimum, state.agents, state.learner, self.experiment)

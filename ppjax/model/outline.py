@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from ppjax.core import random, rows, trees
+from ppjax.core import random, rows
 from ppjax.core.trees import PyTree
 from ppjax.model import risk
 from ppjax.model.agents.chains import Immediate
@@ -60,7 +60,7 @@ def mark_fields(owner: str, fields: dict[str, PyTree]) -> None:
 
 def mark_agents(problem: Problem, theta: PyTree) -> OneAgent:
     agent, key = problem.agents.first(), random.as_key(any_number("key", jnp.uint64))
-    state = mark("problem.agents.init", trees.as_carried(agent.init(key, theta)))
+    state = mark("problem.agents.init", agent.checked_init(key, theta))
     sample = mark("problem.agents.sample", agent.sample(state))
     _mark_loss(problem, theta, sample)
     mark_fields("problem.agents", agent.traced_fields(state, theta))

@@ -1,20 +1,24 @@
 """A loss, the agents who react to the model, and the point to measure errors from."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
-from ppjax.core import random
+from ppjax.core import random, trees
 from ppjax.core.errors import PPJaxError
 from ppjax.core.node import Node, as_floats
+from ppjax.core.precision import under_transformation
 from ppjax.core.trees import Array, PyTree
 from ppjax.core.validation import require
-from ppjax.model.agents.protocol import Chain, Population
+from ppjax.model.agents.protocol import Chain, Context, Population
 from ppjax.model.distributions.protocol import Distribution
 from ppjax.model.losses import LogisticLoss
+from ppjax.tracing import compiling
 from ppjax.tracing.simplify import simplified
 
 
@@ -26,12 +30,25 @@ class OptimalPoint(Node):
     """As a target: θ_PO, solved for before the run."""
 
 
+class Nearest(Node):
+    """As a target: whichever of a list of `points` θ is nearest to at each step."""
+
+    points: Any
+
+    def to(self, theta: PyTree) -> PyTree:
+        def nearer(a: PyTree, b: PyTree) -> PyTree:
+            return trees.where(trees.squared_distance(theta, b) < trees.squared_distance(theta, a), b, a)
+
+        return functools.reduce(nearer, self.points)
+
+
 class Problem(Node):
     """What is learnt, and from whom.
 
     `loss(theta, z)` scores one sample. θ starts at `theta0`, which may be any pytree.
     `projection(theta)` maps onto the allowed models; the learner and the solvers both obey it.
-    `target` is θ_PS by default; it may also be `OptimalPoint()`, a point, a function of the step k, or None.
+    `target` is θ_PS by default; it may also be `OptimalPoint()`, a point, the `Nearest` of several, a function of
+    the step k, or None.
     """
 
     loss: Callable[[PyTree, PyTree], Array]
@@ -49,14 +66,15 @@ class Problem(Node):
                 "wrap a distribution map in pp.Immediate"
             )
         if isinstance(self.loss, LogisticLoss):
-            require(
-                "a logistic loss's labels",
-                getattr(self.agents, "labels", None),
-                "0 or 1",
-                lambda y: (y >= 0) & (y <= 1),
-            )
+            _require_binary(_listed_labels(self.agents))
         vars(self)["theta0"] = as_floats(self.theta0)
         require("theta0", self.theta0)
+
+    def require_labels(self) -> None:
+        """Where a logistic loss's labels are not in a table, look at some samples."""
+        if isinstance(self.loss, LogisticLoss) and not (_listed_labels(self.agents) or under_transformation()):
+            labels = np.asarray(_some_labels(self))
+            _require_binary(labels[np.isfinite(labels)])
 
     @property
     def target_moves(self) -> bool:
@@ -95,3 +113,27 @@ class Problem(Node):
                 f"{type(self.agents).__name__} defines no distribution()"
             )
         return law
+
+
+def _require_binary(labels: PyTree) -> None:
+    require("a logistic loss's labels", labels, "0 or 1", lambda y: (y >= 0) & (y <= 1))
+
+
+def _listed_labels(agents: PyTree) -> list[Any]:
+    leaves = jax.tree.leaves_with_path(agents)
+    return [leaf for path, leaf in leaves if any(getattr(key, "name", None) == "labels" for key in path)]
+
+
+@compiling.jit(compiling.RUNS_ONCE)
+def _some_labels(problem: Problem) -> Array:
+    def after_a_round(agent: Any, key: Array) -> Array:
+        state = agent.checked_init(key, problem.theta0)
+        if isinstance(agent, Chain):
+            state = agent.checked_step(state, problem.theta0, agent.draw(key), Context(jnp.int64(1), jnp.int64(1)))
+        return agent.sample(state)[1]
+
+    agents = problem.agents
+    keys = jax.random.split(random.as_key(jnp.uint64(0)), agents.size if isinstance(agents, Population) else 256)
+    if isinstance(agents, Population):
+        return jax.vmap(lambda traits, key: after_a_round(agents.agent(traits), key))(agents.traits(), keys)
+    return jax.vmap(functools.partial(after_a_round, agents))(keys)

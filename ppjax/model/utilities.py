@@ -25,11 +25,6 @@ class QuadraticUtility(_CostlyMoves):
     def __call__(self, x: Array, base: Array, y: Array, theta: PyTree) -> Array:
         return trees.dot(theta, x) - self.cost(x, base)
 
-    def best_shift(self, base: Array, y: Array, theta: Array) -> Array:
-        """argmax U − x̄. A utility may offer this closed form if its columns do not interact."""
-        trees.require_alike(theta, base)
-        return self.eps * theta
-
 
 class LogisticUtility(_CostlyMoves):
     """U_lg = y⟨θ, x⟩ − log(1 + exp⟨θ, x⟩) − ‖x − x̄‖²/(2ε). Agents gain from being classified rightly."""

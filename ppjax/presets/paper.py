@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ppjax.core import machine
 from ppjax.core.errors import PPJaxError, unknown
 from ppjax.core.trees import namespace
 from ppjax.core.validation import require, require_count, require_non_negative
@@ -18,7 +19,8 @@ from ppjax.presets.preset import preset
 from ppjax.presets.setup import Setup
 
 _UTILITIES: dict[str, Any] = {"quadratic": QuadraticUtility, "logistic": LogisticUtility}
-_MOST_CELLS = 10**9
+_MOST_CELLS, _MOST_COLUMNS = 10**9, 10**5
+_COPIES = 4  # of the table, while it is made and run
 
 
 @preset(steps=1_000_000, replicates=100)
@@ -91,11 +93,17 @@ def table(
 
 def clusters(m: int, d: int) -> tuple[np.ndarray, np.ndarray]:
     """Two equal classes of unit Gaussians whose means lie 2 apart, always from the same seed."""
-    m, d = require_count("m", m, least=2), require_count("d", d)
-    if m * d > _MOST_CELLS:
-        raise PPJaxError(f"m·d = {m * d:,} would need {8 * m * d / 1e9:,.0f} GB; the limit is {_MOST_CELLS:,}")
+    m, d = require_count("m", m, least=2), require_count("d", d, most=_MOST_COLUMNS)
+    if m * d > (most := min(_MOST_CELLS, machine.memory() // (8 * _COPIES))):
+        raise PPJaxError(f"m·d = {m * d:,} would need {8 * _COPIES * m * d / 1e9:,.0f} GB; the limit is {most:,}")
     y = np.arange(m) % 2.0
     return np.random.default_rng(0).normal(size=(m, d)) + (2 * y[:, None] - 1) / np.sqrt(d), y
+
+
+def _stable_alpha(eps: Any, l2: Any, is_logistic: bool) -> Any:
+    """ε/2, unless that may overshoot. U_lg's curvature is up to 1/ε + ‖θ‖²/4, and l2·‖θ_PS‖² ≤ max s·σ(−s) < 0.28."""
+    xp = namespace(eps, l2)
+    return eps * xp.minimum(0.5, 1.9 / (1 + 0.07 * eps / xp.maximum(l2, 0.01))) if is_logistic else eps / 2
 
 
 def _classification(
@@ -111,7 +119,7 @@ def _classification(
         x,
         y,
         _UTILITIES[utility](eps) if isinstance(utility, str) else utility,
-        alpha=eps / 2 if alpha is None else alpha,
+        alpha=_stable_alpha(eps, l2, utility == "logistic") if alpha is None else alpha,
         active=min(5, m) if active is None else active,
         strategic=range(d) if strategic is None else strategic,
     )

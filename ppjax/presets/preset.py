@@ -1,10 +1,16 @@
 """A preset: a named problem with default settings, and the keys that every preset shares."""
 
+import contextlib
 import inspect
 from collections.abc import Callable
 from typing import Any
 
-from ppjax.core.errors import unknown
+import jax
+import numpy as np
+
+from ppjax.core import trees
+from ppjax.core.errors import PPJaxError, unknown
+from ppjax.core.settings import interpreted
 from ppjax.model.experiment import Experiment
 from ppjax.presets.agents import adjust_problem
 from ppjax.presets.learners import make_learner
@@ -31,13 +37,45 @@ class Preset:
         for key in settings:
             if key not in self.__signature__.parameters:
                 raise unknown(f"{self.__name__} key", key, self.__signature__.parameters)
-        own, of_problem, of_learner = ({key: settings[key] for key in stage if key in settings} for stage in self.keys)
-        setup = self.build(**own)
-        setup = setup._replace(problem=adjust_problem(setup.problem, **of_problem))
-        experiment = Experiment(setup.problem, make_learner(setup, **of_learner))
+        settings = {key: interpreted(self, key, value) for key, value in settings.items()}
+        experiment = self._finish(self.build(**self._of_stage(0, settings)), settings)
         # Not a field, so a changed copy does not claim to be this preset, and jit does not see it.
         vars(experiment)["recipe"] = self, settings
         return experiment
+
+    def idle_keys(self, settings: dict[str, Any], among: list[str]) -> list[str]:
+        """Those for which another number would give the very same experiment."""
+        # A problem's own keys are all used, unless its agents or its learner are replaced.
+        is_whole = not {"agents", "learner"} & settings.keys()
+        doubted = [
+            key for key in among if type(settings[key]) in (bool, int, float) and not (is_whole and key in self.keys[0])
+        ]
+        if not doubted:
+            return []
+        setup = self.build(**self._of_stage(0, settings))
+
+        def is_idle(key: str) -> bool:
+            value = settings[key]
+            for other in [not value] if isinstance(value, bool) else [value // 2 or value / 2 or 1, value + 1]:
+                with contextlib.suppress(PPJaxError):
+                    changed = settings | {key: other}
+                    own = self.build(**self._of_stage(0, changed)) if key in self.keys[0] else setup
+                    return _are_equal(self._finish(own, changed), self._finish(setup, settings))
+            return False
+
+        return list(filter(is_idle, doubted))
+
+    def _finish(self, setup: Setup, settings: dict[str, Any]) -> Experiment:
+        setup = setup._replace(problem=adjust_problem(setup.problem, **self._of_stage(1, settings)))
+        return Experiment(setup.problem, make_learner(setup, **self._of_stage(2, settings)))
+
+    def _of_stage(self, stage: int, settings: dict[str, Any]) -> dict[str, Any]:
+        return {key: settings[key] for key in self.keys[stage] if key in settings}
+
+
+def _are_equal(a: Experiment, b: Experiment) -> bool:
+    (ours, one), (theirs, other) = map(jax.tree.flatten, trees.without_keys((a, b)))
+    return str(one) == str(other) and all(x is y or np.array_equal(x, y) for x, y in zip(ours, theirs, strict=True))
 
 
 def preset(**run_defaults: Any) -> Callable[[Callable[..., Setup]], Preset]:

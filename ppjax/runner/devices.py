@@ -32,7 +32,7 @@ class Calls(NamedTuple):
     """Compiled for a task's code, and good for any numbers in it."""
 
     start: Callable[..., Named]
-    advance: Callable[..., tuple[Named, Named]]
+    advance: Callable[..., tuple[Named, Named, Array]]
     layout: Layout
     mesh: Mesh
 
@@ -136,18 +136,18 @@ def _start(task: Task, layout: Layout, mesh: Mesh, firsts: Any, done: Any) -> Na
 
 
 @compiling.jit(compiling.RUNS_LONG, static_argnums=(1, 2), donate_argnums=(4,))
-def _advance(task: Task, layout: Layout, mesh: Mesh, firsts: Any, state: Named, *span: Any) -> tuple[Named, Named]:
-    """`span` is what `Tile.advance` takes after the state."""
+def _advance(task: Task, layout: Layout, mesh: Mesh, firsts: Any, state: Named, *span: Any) -> tuple[Any, ...]:
+    """The state, the saves and each replicate's θ. `span` is what `Tile.advance` takes after the state."""
 
-    def one_tile(task: Task, state: Named, firsts: Array, span: tuple[Array, ...]) -> tuple[Named, Named]:
+    def one_tile(task: Task, state: Named, firsts: Array, span: tuple[Array, ...]) -> tuple[Any, ...]:
         tile = Tile(Replicate(task), layout, firsts[0])
         like = tile.init(jnp.int64(0))  # only for its structure
         state = from_names(state, unpack(like))
         new, saved = tile.advance(jax.tree.map(trees.with_key_like, state, like), *span)
-        return _stored(new), by_name(saved)
+        return _stored(new), by_name(saved), jax.vmap(task.end)(unpack(new))
 
-    specs = (SPLIT if layout.points else SHARED, SPLIT, SPLIT, SHARED), (SPLIT, _SAVES)
-    return _on_each_device(_for_each_point(one_tile, layout, (0, 1)), mesh, *specs)(task, state, firsts, span)
+    specs = (SPLIT if layout.points else SHARED, SPLIT, SPLIT, SHARED), (SPLIT, _SAVES, SPLIT)
+    return _on_each_device(_for_each_point(one_tile, layout, (0, 1, 0)), mesh, *specs)(task, state, firsts, span)
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1, 2))

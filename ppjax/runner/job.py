@@ -6,6 +6,7 @@ import math
 import time
 from collections.abc import Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
 
 import jax
 import numpy as np
@@ -59,6 +60,7 @@ class Job:
         self.saved: Named = {}
         self.copying = collections.deque[Future[None]]()
         self.state: Named | None = None
+        self.ends: Any = None
 
     @property
     def finished(self) -> bool:
@@ -74,7 +76,8 @@ class Job:
         stops[:reached] = due[:reached]
 
         began, count = time.perf_counter(), int(np.searchsorted(stops, pause)) + 1
-        self.state, saved = jax.block_until_ready(self.calls.advance(*self.where, self.state, self.done, stops, count))
+        results = self.calls.advance(*self.where, self.state, self.done, stops, count)
+        self.state, saved, self.ends = jax.block_until_ready(results)
         if reached:
             self._fetch(saved, slice(self.written, self.written + reached))
         steps, self.done, self.written = pause - self.done, pause, self.written + reached
@@ -90,7 +93,9 @@ class Job:
             lanes = self._lanes(point, span)
             saved = {name: leaf[: self.written, lanes] for name, leaf in self.saved.items()}
             own = {name: leaf[lanes] for name, leaf in state.items()} if state else None
-            return Record(point, span, self.done, steps, saved, own)
+            return Record(
+                point, span, self.done, steps, saved, own, np.asarray(self.ends)[lanes] if self.finished else None
+            )
 
         return [record(point, span) for point, spans in self.joined.items() for span in _merged(spans)]
 

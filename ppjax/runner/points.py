@@ -1,5 +1,6 @@
 """A sweep's points, each traced while the user's code is as the factory left it for that point."""
 
+import functools
 import json
 import os
 from collections import Counter
@@ -10,6 +11,7 @@ import jax
 import numpy as np
 
 from ppjax.analysis.costs import steps_within
+from ppjax.core import trees
 from ppjax.core.errors import PPJaxError
 from ppjax.core.recent import Recent
 from ppjax.engine.layout import Footprint, footprint
@@ -20,7 +22,7 @@ from ppjax.runner.request import Request
 from ppjax.storage import manifest
 from ppjax.storage.manifest import Manifest
 from ppjax.tracing import compiling, traces
-from ppjax.tracing.fingerprints import digest
+from ppjax.tracing.fingerprints import Fingerprint, checksum, digest
 
 
 class Point(NamedTuple):
@@ -34,6 +36,12 @@ class Point(NamedTuple):
     @property
     def code(self) -> str:
         return self.outline.trace.program.fingerprint.digest
+
+    def meaning(self) -> object:
+        """What it computes with the numbers that it reads. A callback's doings cannot be compared."""
+        program = self.outline.trace.program
+        values = [checksum(leaf) for leaf in jax.tree.leaves(trees.without_keys(self.task))]
+        return object() if program.fingerprint.opaque else Fingerprint(program.closed, values).parts
 
     def numbers(self) -> dict[str, str]:
         experiment = self.task.experiment
@@ -61,6 +69,7 @@ class Points:
             if stored:
                 self._note_program(point)
         self.metrics = sorted(point.task.metrics)
+        self._refuse_idle_axes()
 
     def __len__(self) -> int:
         return len(self.grid.points)
@@ -99,6 +108,15 @@ class Points:
             "toolchain": manifest.toolchain(),
         }
         return json.loads(json.dumps(described, default=_plain))
+
+    def _refuse_idle_axes(self) -> None:
+        numbers, meaning = np.arange(len(self)).reshape(self.grid.shape), functools.cache(lambda it: self[it].meaning())
+        for axis, (key, values) in enumerate(self.grid.axes):
+            lines = np.moveaxis(numbers, axis, -1).reshape(-1, len(values))
+            if len(values) > 1 and all(meaning(line[0]) == meaning(other) for line in lines for other in line[1:]):
+                raise PPJaxError(
+                    f"{key} changes nothing at any point of this sweep, as nothing in the experiment uses it"
+                )
 
     def _trace(self, number: int) -> Point:
         task = unsolved_task(self.grid.build(number), self.request.seed, self.request.metrics)

@@ -4,13 +4,12 @@ import itertools
 import logging
 import secrets
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import numpy as np
 
 from ppjax.core.errors import PPJaxError
-from ppjax.core.names import Named
 from ppjax.runner import hosts
 from ppjax.storage.checkpoints import Checkpoints
 from ppjax.storage.records import Record
@@ -53,9 +52,9 @@ def require_common_folder(folder: Path) -> None:
         sign.unlink(missing_ok=True)
 
 
-def meet_in_folder(checkpoints: Checkpoints, stops: Sequence[np.ndarray], replicates: int) -> None:
+def meet_in_folder(checkpoints: Checkpoints, stops: Mapping[int, np.ndarray], replicates: int) -> None:
     """Read the others' checkpoints until every point is whole, however long that takes."""
-    seen, missing = set[Path](), list(range(len(stops)))
+    seen, missing = set[Path](), list(stops)
 
     def is_whole() -> bool:
         checkpoints.take_in(seen, stops, replicates)
@@ -67,12 +66,12 @@ def meet_in_folder(checkpoints: Checkpoints, stops: Sequence[np.ndarray], replic
         _wait_until(is_whole, np.inf)
 
 
-def exchange(saved: Named, unfinished: list[Record], point: int, points: int) -> None:
+def exchange(saved: list[np.ndarray], unfinished: list[Record], point: int, points: int) -> None:
     """With no folder: fill in a point's `saved` values, which each host has for its share of `unfinished`."""
     spans = ([it.replicates for it in share(unfinished, point, points, rank)] for rank in range(hosts.count()))
     shares = [np.fromiter(itertools.chain(*own), int) for own in spans]
     padded = np.resize(shares[hosts.rank()], max(map(len, shares)))
-    for leaf in saved.values() if len(padded) else ():
+    for leaf in (leaf for leaf in saved if leaf.size and len(padded)):
         for numbers, part in zip(shares, hosts.gather(leaf[:, padded]), strict=True):
             leaf[:, numbers] = part[:, : len(numbers)]
 

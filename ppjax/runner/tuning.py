@@ -13,7 +13,8 @@ from ppjax.analysis.statistics import Estimate, estimate
 from ppjax.core.errors import PPJaxError
 from ppjax.core.precision import entry_point
 from ppjax.core.validation import require_count
-from ppjax.engine.gradient import gradient_function
+from ppjax.engine.gradient import Gradients
+from ppjax.engine.paired import quick_slope
 from ppjax.model.experiment import Experiment
 from ppjax.runner.run import as_grid, run
 
@@ -39,14 +40,15 @@ def _descend(
     iterations: int,
     optimizer: Any,
     progress: bool,
+    sign: int,
     **run: Any,
 ) -> tuple[np.ndarray, np.ndarray]:
     logs = last_good = np.log(list(start.values()))
-    gradient, state, history = gradient_function(build, start, **run), optimizer.init(logs), []
+    gradient, state, history = Gradients(build, start, **run, paired_slope=quick_slope), optimizer.init(logs), []
     for iteration in trange(iterations, disable=not progress, delay=1, leave=False):
         value, slopes = gradient(dict(zip(start, np.exp(logs), strict=True)), seed + 1 + iteration)
         # On log scales, no parameter's size matters, and none can turn negative.
-        slope = np.array([slopes[name].mean for name in start]) * np.exp(logs) / np.abs(value.mean)
+        slope = sign * np.array([slopes[name].mean for name in start]) * np.exp(logs) / (np.abs(value.mean) or 1)
         history.append(value.mean)
         if np.isfinite(slope).all():
             update, state = optimizer.update(slope, state, logs)
@@ -66,13 +68,15 @@ def tune(
     steps: int,
     replicates: int = 256,
     settings: Mapping[str, Any] | None = None,
-    metric: str = "mse",
+    metric: Any = "mse",
+    maximize: bool | None = None,
     iterations: int = 150,
     optimizer: optax.GradientTransformation | None = None,
     progress: bool = True,
 ) -> Tuning:
     """Minimise a metric at step `steps` over positive `parameters`, with fresh draws at each iteration.
 
+    `metric` is a name or a function. Accuracy is maximised, and `maximize` says so of any other.
     `experiment` and `settings` are as for `run`. `parameters` names keys, or maps them to their
     starting values. `optimizer` works on their logarithms; the default is Adam with a full matrix.
     """
@@ -91,8 +95,9 @@ def tune(
     optimizer = optimizer or optax.chain(
         _whiten(0.9), optax.ema(0.6), optax.sgd(optax.cosine_decay_schedule(0.3, iterations, 0.02))
     )
+    sign = -1 if maximize or (maximize is None and metric == "accuracy") else 1
     best, history = _descend(
-        build, start, seed, iterations, optimizer, progress, steps=steps, replicates=replicates, metric=metric
+        build, start, seed, iterations, optimizer, progress, sign, steps=steps, replicates=replicates, metric=metric
     )
     tuned = dict(zip(start, best.tolist(), strict=True))
 
@@ -100,10 +105,10 @@ def tune(
         "steps": steps,
         "replicates": 4 * replicates,
         "save_at": (),
-        "metrics": metric,
+        "metrics": {"tuned": metric},
         "progress": False,
     }
-    before, after = (run(build(**point), seed, **options).values[metric][-1] for point in (start, tuned))
+    before, after = (run(build(**point), seed, **options).values["tuned"][-1] * 1.0 for point in (start, tuned))
     return Tuning(start, tuned, estimate(before), estimate(after), estimate(after - before), history)
 
 

@@ -1,4 +1,4 @@
-"""Maximise a small smooth function, in operations that vectorise over many such problems."""
+"""Maximise a small function, in operations that vectorise over many such problems."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -9,12 +9,15 @@ from jax import lax
 from jax.tree_util import Partial
 
 from ppjax.core import trees
-from ppjax.core.trees import Array, PyTree
+from ppjax.core.trees import Array, PyTree, Scalar
+from ppjax.solvers import kinks
 from ppjax.solvers.implicit import Function, as_root_of, undifferentiated
-from ppjax.tracing import traces
+from ppjax.tracing import jumps, traces
 
 _TOLERANCE = 1e-13  # on the step, relative to 1 + ‖x‖∞
 _MOST_ITERATIONS = 1000
+_MOST_CAREFUL = 100  # iterations that follow the plain ascent
+_MOST_PLAIN = 100_000
 
 
 class _Climb(NamedTuple):
@@ -22,22 +25,24 @@ class _Climb(NamedTuple):
     gradient: Array
     rate: Array
     value: Array  # a fading memory of past values, which a step has to beat
+    peak: Array  # the largest squared slope so far, while it follows the plain ascent; then −1
     iteration: Array
 
 
-def maximize(objective: Function, start: Array, project: Function | None = None) -> Array:
+def maximize(objective: Function, start: Array, project: Function | None = None, rate: Scalar = None) -> Array:
     """A local maximiser of `objective` over the set that `project` maps onto; NaN if none is found.
 
     Projected gradient ascent with Barzilai–Borwein steps (Birgin, Martínez and Raydan, 2000).
-    Derivatives come from the optimality condition, not from the iterations.
+    Derivatives come from the optimality condition, not from the iterations. At kinks there are none.
+    With a `rate`, it is the maximiser at which plain ascent with that rate comes to rest.
     """
     functions = traces.as_pytree(objective, start), project and traces.as_pytree(project, start)
     with traces.forgetting(False):
-        return _maximize(start, *functions)
+        return _maximize(start, *functions, rate)
 
 
 @jax.jit  # so that a function which computes the same is not differentiated all over again
-def _maximize(start: Array, traced_objective: Partial, traced_project: Partial | None) -> Array:
+def _maximize(start: Array, traced_objective: Partial, traced_project: Partial | None, rate: Scalar) -> Array:
     def objective(x: Array) -> Array:
         return traced_objective(x)[0]
 
@@ -53,7 +58,12 @@ def _maximize(start: Array, traced_objective: Partial, traced_project: Partial |
             return lax.custom_linear_solve(lambda x: -linear(x), -rhs, _conjugate_gradient, symmetric=True)
         return jnp.linalg.solve(jax.jacfwd(linear)(jnp.zeros_like(rhs)), rhs)
 
-    return as_root_of(optimality, undifferentiated(lambda: _climb(objective, onto(start), onto)), solve_linear)
+    if rate is not None and traced_project is not None and jumps.has_jump(lambda _, x: onto(x), start):
+        return undifferentiated(lambda: _plain_ascent(objective, start, onto, rate))
+    if jumps.misleads(lambda _, x: jax.value_and_grad(objective)(x), start):
+        return undifferentiated(lambda: kinks.maximize(objective, start, traced_project and onto))
+    top = undifferentiated(lambda: _climb(objective, onto(start), onto, rate))
+    return as_root_of(optimality, top, solve_linear, witness=optimality(start))
 
 
 def minimize_tree(
@@ -71,7 +81,22 @@ def _conjugate_gradient(matrix: Function, rhs: Array) -> Array:
     return jax.scipy.sparse.linalg.cg(matrix, rhs, tol=1e-14)[0]
 
 
-def _climb(objective: Function, start: Array, project: Function) -> Array:
+def _plain_ascent(objective: Function, start: Array, project: Function, rate: Scalar) -> Array:
+    """Under a constraint that rounds, where it rests depends on the very length of a step."""
+
+    def moving(carry: tuple[Array, Array, Array]) -> Array:
+        x, before, count = carry
+        return (jnp.abs(x - before).max() > _TOLERANCE * (1 + jnp.abs(x).max())) & (count < _MOST_PLAIN)
+
+    def step(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        x, _, count = carry
+        return project(x + rate * jax.grad(objective)(x)), x, count + 1
+
+    x, _, count = lax.while_loop(moving, step, (start, start + jnp.inf, jnp.array(0)))
+    return jnp.where(count < _MOST_PLAIN, x, jnp.nan)
+
+
+def _climb(objective: Function, start: Array, project: Function, own_rate: Scalar) -> Array:
     def proposal(climb: _Climb) -> Array:
         return project(climb.x + climb.rate * climb.gradient)
 
@@ -84,19 +109,38 @@ def _climb(objective: Function, start: Array, project: Function) -> Array:
         step = x - climb.x
         bend = trees.dot(step, climb.gradient - gradient)
         rate = jnp.where(bend > 0, trees.dot(step, step) / bend, 2 * climb.rate)
-        accepted = _Climb(x, gradient, rate, (climb.value + value) / 2, climb.iteration + 1)
+        accepted = _Climb(x, gradient, rate, (climb.value + value) / 2, climb.peak, climb.iteration + 1)
         rejected = climb._replace(rate=climb.rate / 4, iteration=climb.iteration + 1)
         # Near the top, values differ only by rounding, while the slope still shows a step to be uphill.
         uphill = (value >= climb.value) | (trees.dot(step, climb.gradient + gradient) >= 0)
-        sane = value >= climb.value - 1e-10 * (1 + jnp.abs(climb.value))
-        return trees.where(uphill & sane, accepted, rejected)
+        sound = uphill & (value >= climb.value - 1e-10 * (1 + jnp.abs(climb.value)))
+        quick = trees.where(sound, accepted, rejected)
+        return quick if own_rate is None else trees.where(climb.peak < 0, quick, careful(climb, accepted, sound))
+
+    def careful(climb: _Climb, accepted: _Climb, sound: Array) -> _Climb:
+        """Steps over which the gradient changes little cannot leap to another peak. Near the top, any will do."""
+        turn = _squares(accepted.gradient - climb.gradient) / _squares(climb.gradient)
+        slope, is_own = _squares(accepted.x - climb.x) / climb.rate**2, climb.rate <= own_rate
+        new = trees.where(sound & (is_own | (turn <= 0.25)), accepted, climb._replace(iteration=accepted.iteration))
+        goes_on = (slope > 1e-3 * climb.peak) & (sound | ~is_own) & (new.iteration < _MOST_CAREFUL)
+        rate = climb.rate * jnp.where(sound, jnp.minimum(0.35 * lax.rsqrt(turn), 2), 0.25)
+        return new._replace(
+            rate=jnp.maximum(rate, own_rate), peak=jnp.where(goes_on, jnp.maximum(climb.peak, slope), -1)
+        )
 
     value, gradient = jax.value_and_grad(objective)(start)
     bend = -trees.dot(gradient, jax.jvp(jax.grad(objective), (start,), (gradient,))[1])
-    rate = jnp.where(bend > 0, trees.dot(gradient, gradient) / bend, 1.0)
+    rate, peak = jnp.where(bend > 0, _squares(gradient) / bend, 1.0), -jnp.ones(())
+    if own_rate is not None:
+        overshoots = (bend > 0) & (own_rate >= 2 * rate)
+        rate, peak = jnp.where(overshoots, rate, jnp.maximum(own_rate, 1e-6 * rate)), jnp.where(overshoots, peak, 0)
     climb = lax.while_loop(
         lambda climb: moving(climb) & (climb.iteration < _MOST_ITERATIONS),
         attempt,
-        _Climb(start, gradient, rate, value, jnp.array(0)),
+        _Climb(start, gradient, rate, value, peak, jnp.array(0)),
     )
     return jnp.where(climb.iteration < _MOST_ITERATIONS, proposal(climb), jnp.nan)
+
+
+def _squares(x: Array) -> Array:
+    return trees.dot(x, x)

@@ -21,8 +21,13 @@ def undifferentiated(search: Callable[[], PyTree]) -> PyTree:
     return jax.tree.unflatten(jax.tree.structure(shapes), outputs)
 
 
-def as_root_of(function: Function, x: Array, solve_linear: Callable[[Function, Array], Array]) -> Array:
-    """x, with the derivatives that keep `function(x)` at zero as the values that it captures change."""
+def as_root_of(
+    function: Function, x: Array, solve_linear: Callable[[Function, Array], Array], witness: Array | None = None
+) -> Array:
+    """x, with the derivatives that keep `function(x)` at zero as the values that it captures change.
+
+    `witness`, any value of `function`, is never computed. It shows `dataflow` the steps that `function` takes.
+    """
     program = jax.make_jaxpr(function)(x)
     equation = program.jaxpr  # without the captured values, which may belong to a trace that has ended
 
@@ -30,14 +35,14 @@ def as_root_of(function: Function, x: Array, solve_linear: Callable[[Function, A
         return jax.core.eval_jaxpr(equation, captured, x)[0]
 
     @jax.custom_jvp
-    def root(x: Array, captured: list[Any]) -> Array:
+    def implicit_root(x: Array, captured: list[Any], witness: Array | None) -> Array:  # `dataflow` knows this name
         return x
 
-    @root.defjvp
-    def follow(primals: tuple[Array, list[Any]], tangents: tuple[Array, list[Any]]) -> tuple[Array, Array]:
-        x, captured = root(*primals), primals[1]
+    @implicit_root.defjvp
+    def follow(primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[Array, Array]:
+        x, captured = implicit_root(*primals), primals[1]
         _, push = jax.jvp(lambda captured: residual(x, captured), (captured,), (tangents[1],))
         _, slope = jax.linearize(lambda x: residual(x, captured), x)
         return x, -solve_linear(slope, push)
 
-    return root(x, list(program.consts))
+    return implicit_root(x, list(program.consts), witness)

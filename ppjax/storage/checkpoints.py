@@ -14,7 +14,7 @@ import uuid
 import warnings
 import zipfile
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -61,11 +61,12 @@ class Checkpoints(Ledger):
             self.records.add(record)
             self._count(record, path)
 
-    def take_in(self, seen: set[Path], stops: Sequence[np.ndarray], replicates: int) -> None:
+    def take_in(self, seen: set[Path], stops: Mapping[int, np.ndarray], replicates: int) -> None:
         """The saves of the first `replicates`, wherever another process has written all of a point's `stops`."""
 
         def is_finished(entry: dict[str, Any]) -> bool:
-            return entry["first"] < replicates and bool(np.isin(stops[entry["point"]], entry["steps"]).all())
+            is_wanted = entry["point"] in stops and entry["first"] < replicates
+            return is_wanted and bool(np.isin(stops[entry["point"]], entry["steps"]).all())
 
         for path in set(self.folder.glob("*.npz")) - seen - self.live.keys():
             try:
@@ -162,6 +163,7 @@ class Checkpoints(Ledger):
                 "steps": record.steps,
                 "saved": listed(record.saved),
                 "state": None if record.state is None else listed(record.state),
+                "ends": [] if record.ends is None else listed({"theta": record.ends}),
             }
             for record in records
         ]
@@ -195,6 +197,7 @@ class Checkpoints(Ledger):
                 tuple(entry["steps"]),
                 named(entry["saved"]),
                 None if entry["state"] is None else named(entry["state"]),
+                named(entry.get("ends", [])).get("theta"),
             )
             for entry in index["records"]
         ]

@@ -23,6 +23,7 @@ class Record:
     steps: tuple[int, ...] = ()  # those saved so far
     saved: Named = dataclasses.field(default_factory=dict)  # as [step, replicate, …]
     state: Named | None = None  # as [replicate, …], unless it is new or was not kept
+    ends: np.ndarray | None = None  # θ as [replicate, entry], once the last step is reached
     file: Path | None = None  # the checkpoint that holds it
 
     def within(self, start: int, stop: int) -> "Record":
@@ -33,6 +34,7 @@ class Record:
             replicates=self.replicates[own],
             saved={name: leaf[:, own] for name, leaf in self.saved.items()},
             state=None if self.state is None else {name: leaf[own] for name, leaf in self.state.items()},
+            ends=None if self.ends is None else self.ends[own],
         )
 
     def restricted(self, stops: np.ndarray) -> "Record":

@@ -10,8 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax.flatten_util import ravel_pytree
 
-from ppjax.analysis.equilibria import SAMPLES, solve
-from ppjax.analysis.settling import are_apart, solve_for_limit
+from ppjax.analysis.attractors import are_apart
+from ppjax.analysis.settling import solve_for_limit
+from ppjax.analysis.solving import SAMPLES, solve
 from ppjax.core import trees
 from ppjax.core.errors import PPJaxError, unknown
 from ppjax.core.precision import entry_point
@@ -22,8 +23,9 @@ from ppjax.model.learners.protocol import Learner
 from ppjax.model.learners.sa import SA
 from ppjax.model.outline import known_for_theory
 from ppjax.model.problem import Problem
-from ppjax.model.risk import mean_field, quadrature
+from ppjax.model.risk import is_rough, mean_field, quadrature
 from ppjax.model.schedules import InverseTime
+from ppjax.solvers import differences
 from ppjax.theory import theorem
 from ppjax.theory.constants import Kind, Quantity, constants, weakest
 from ppjax.theory.theorem import Theorem
@@ -96,6 +98,7 @@ def check(experiment: Experiment, **known: float) -> Report:
 
 
 def _report(problem: Problem, learner: Learner, known: dict[str, float]) -> Report:
+    problem.require_labels()
     stable = solve(mean_field, problem, SAMPLES)
     if not stable.converged:
         raise PPJaxError(f"the theorem does not apply, as the stable point could not be solved for ({stable.status})")
@@ -107,12 +110,12 @@ def _report(problem: Problem, learner: Learner, known: dict[str, float]) -> Repo
     }
     mu, smoothness, eps = found["mu"], found["L"], found["eps"]
     found["mu_tilde"] = margin = Quantity(
-        mu.value - smoothness.value * eps.value, weakest(mu, smoothness, eps), "mu − L·eps"
+        mu.value - (eps.value and smoothness.value * eps.value), weakest(mu, smoothness, eps), "mu − L·eps"
     )
 
     eigenvalues = np.linalg.eigvals(_jacobian(problem, stable.theta))
     slowest, fastest = eigenvalues.real.min(), np.abs(eigenvalues).max()
-    local: Kind = "exact" if stable.error < 1e-8 else "estimated"
+    local: Kind = "exact" if stable.error < 1e-8 and math.isfinite(smoothness.value) else "estimated"
     conditions = {
         "eps < mu/L": Finding(
             margin.value > 0, margin.kind, f"{eps.value:.4g} against {mu.value / (smoothness.value or math.nan):.4g}"
@@ -129,7 +132,9 @@ def _report(problem: Problem, learner: Learner, known: dict[str, float]) -> Repo
     if slowest > 0:  # the tail is then within 4/3 of the best in the slowest direction, and γ₁ suits the lag
         c0 = 2 / slowest
         lag = np.nan_to_num(found["mixing_time"].value, nan=1, posinf=1)
-        schedule = InverseTime(c0, c0 * max(fastest**2 / slowest, smoothness.value, np.sqrt(lag) * fastest))
+        schedule = InverseTime(
+            c0, c0 * max(fastest**2 / slowest, np.nan_to_num(smoothness.value, posinf=0), np.sqrt(lag) * fastest)
+        )
     limit = _limit_if_apart(problem, stable)
     return Report(found, conditions, list(_broken(found, problem)), jax.device_get(stable.theta), limit, schedule)
 
@@ -161,8 +166,8 @@ def _bound(problem: Problem, learner: SA, stops: np.ndarray, known: dict[str, fl
 
 @compiling.jit(compiling.RUNS_ONCE)
 def _jacobian(problem: Problem, theta: PyTree) -> Array:
-    (x, unravel), rules = ravel_pytree(theta), quadrature(problem, SAMPLES)
-    return jax.jacfwd(lambda x: trees.flatten(mean_field(problem, rules, unravel(x))))(x)
+    (x, unravel), rules = ravel_pytree(theta), quadrature(problem, SAMPLES, rough := is_rough(problem, mean_field))
+    return differences.slope(lambda x: trees.flatten(mean_field(problem, rules, unravel(x))), x, rough)
 
 
 @compiling.jit(compiling.RUNS_ONCE)
@@ -202,6 +207,8 @@ def _step_conditions(learner: Any, found: dict[str, Quantity]) -> dict[str, Find
 def _broken(found: dict[str, Quantity], problem: Problem) -> Iterable[str]:
     if found["mu"].value <= 1e-12:
         yield f"the loss is not strongly convex (mu: {found['mu'].note})"
+    if math.isinf(found["L"].value):
+        yield "the loss's gradient jumps, so no L exists"
     if math.isinf(found["sigma"].value):
         yield f"the noise is unbounded, so no sigma exists ({found['sigma'].note})"
     if math.isinf(found["mixing_time"].value):

@@ -19,13 +19,14 @@ from ppjax.model.agents.protocol import PerAgent, Population
 from ppjax.model.distributions.gaussian import GaussianNoise
 from ppjax.model.losses import LogisticLoss
 from ppjax.model.problem import Problem
-from ppjax.model.risk import flat_gradient, quadrature, support
+from ppjax.model.risk import flat_gradient, has_kinked_loss, is_rough, mean_field, on_fixed_data, quadrature, support
 from ppjax.model.utilities import QuadraticUtility
+from ppjax.solvers import differences
 from ppjax.theory.poisson import finite_solution, is_linear
 from ppjax.tracing import compiling
 
 Kind = Literal["exact", "bounded", "estimated"]
-_SAMPLES = 4096
+_SAMPLES, _ROUGH_SAMPLES = 4096, 2**16
 _MOST_JACOBIAN_ENTRIES = 2**24
 
 
@@ -70,14 +71,15 @@ def _linear(problem: Problem) -> dict[str, Quantity]:
 def _known(problem: Problem) -> dict[str, Quantity]:
     """What the built-in parts say of themselves, everywhere and not only near θ_PS."""
     found, law = {}, problem.distribution("the theory")
-    if isinstance(problem.loss, LogisticLoss):
+    if type(problem.loss) is LogisticLoss:
         least = float(np.min(problem.loss.l2))
         note = "the penalty" if least else "an unpenalised coordinate, such as an intercept, has no curvature far out"
         found["mu"] = Quantity(least, "bounded", note)
     population = getattr(law, "population", None)
-    if isinstance(population, GradientAscent) and type(population.utility) is QuadraticUtility:
-        eps = population.utility.eps
-        kind: Kind = "exact" if population.constraint is None else "bounded"
+    if type(population) is GradientAscent and type(population.utility) is QuadraticUtility:
+        eps, alpha = population.utility.eps, population.alpha
+        all_move = np.all((alpha.rows if isinstance(alpha, PerAgent) else alpha) > 0)
+        kind: Kind = "exact" if population.constraint is None and all_move else "bounded"
         found["eps"] = Quantity(float(np.mean(eps.rows if isinstance(eps, PerAgent) else eps)), kind)
     if isinstance(law, GaussianNoise):
         found["sigma"] = Quantity(math.inf, "estimated", "Gaussian noise is unbounded")
@@ -93,7 +95,7 @@ def _mixing_time(problem: Problem, theta: PyTree) -> Quantity:
         )
     except PPJaxError as error:
         return Quantity(math.nan, "estimated", str(error))
-    exact = isinstance(agents, Immediate) or (
+    exact = (isinstance(agents, Immediate) and agents.forgetting_rate(theta) is not None) or (
         type(agents) is GradientAscent
         and type(agents.utility) is QuadraticUtility
         and agents.constraint is None
@@ -111,34 +113,40 @@ def _largest(matrices: Array) -> Array:
 def _curvatures(problem: Problem, theta: PyTree, samples: PyTree) -> tuple[Array, Array, Array]:
     """For each sample: ∇ℓ, its Jacobian in θ, and its Lipschitz constant in (θ, z)."""
     x, unravel = ravel_pytree(theta)
+    rough = is_rough(problem, on_fixed_data)
 
     def one(z: PyTree) -> tuple[Array, Array, Array]:
         data, restore = ravel_pytree(z)
-        in_theta, in_data = jax.jacfwd(lambda x, data: flat_gradient(problem, unravel(x), restore(data)), (0, 1))(
-            x, data
-        )
+        in_theta = differences.slope(lambda x: flat_gradient(problem, unravel(x), z), x, rough)
+        in_data = differences.slope(lambda data: flat_gradient(problem, theta, restore(data)), data, rough)
         return flat_gradient(problem, theta, z), in_theta, jnp.maximum(_largest(in_theta), _largest(in_data))
 
-    return jax.vmap(one)(samples)
+    gradients, hessians, lipschitz = jax.vmap(one)(samples)
+    return gradients, hessians, lipschitz + (jnp.inf if rough and has_kinked_loss(problem) else 0)
 
 
 @compiling.jit(compiling.RUNS_ONCE)
 def _near(problem: Problem, theta: PyTree) -> dict[str, Array]:
-    (x, unravel), rules = ravel_pytree(theta), quadrature(problem, _SAMPLES)
+    (x, unravel), moves_roughly = ravel_pytree(theta), is_rough(problem, support)
+    rough = moves_roughly or is_rough(problem, on_fixed_data)
+    rules = quadrature(problem, _ROUGH_SAMPLES if rough else _SAMPLES, rough)
     stride = 1 + rules.weights.size * len(x) ** 2 // _MOST_JACOBIAN_ENTRIES
 
     def thinned(x: Array) -> tuple[PyTree, Array]:
-        return jax.tree.map(lambda leaf: leaf[::stride], support(problem, rules, unravel(x)))
+        samples, weights = jax.tree.map(lambda leaf: leaf[::stride], support(problem, rules, unravel(x)))
+        return samples, weights / weights.sum()
 
     samples, weights = thinned(x)
-    weights /= weights.sum()
     gradients, hessians, lipschitz = _curvatures(problem, theta, samples)
-    motion = jax.jacfwd(lambda x: jax.vmap(trees.flatten)(thinned(x)[0]))(x)
+    motion = differences.slope(lambda x: jax.vmap(trees.flatten)(thinned(x)[0]), x, moves_roughly)
+    # Where θ changes the weights, mass moves at most through the mean.
+    flow, places = differences.slope(lambda x: thinned(x)[1], x, moves_roughly), jax.vmap(trees.flatten)(samples)
+    carried = jnp.linalg.norm(flow, axis=1) @ jnp.linalg.norm(places - (weights @ places)[None], axis=1)
     likely = weights > 1e-9
     return {
         "mu": jnp.linalg.eigvalsh(jnp.tensordot(weights, hessians, 1)).min(),
-        "L": (likely * lipschitz).max(),
-        "eps": weights @ _largest(motion),
+        "L": jnp.where(likely, lipschitz, 0).max(),
+        "eps": weights @ _largest(motion) + carried,
         "sigma": (likely * jnp.linalg.norm(gradients - weights @ gradients, axis=1)).max(),
     }
 
@@ -146,17 +154,19 @@ def _near(problem: Problem, theta: PyTree) -> dict[str, Array]:
 @compiling.jit(compiling.RUNS_ONCE)
 def _over_states(problem: Problem, theta: PyTree) -> dict[str, Array]:
     chain: Any = problem.agents
-    centre, unravel = ravel_pytree(theta)
+    (centre, unravel), rough = ravel_pytree(theta), is_rough(problem, support, mean_field)
     values, at_rest = jax.vmap(trees.flatten)(chain.values), chain.probabilities(theta)
 
     def at(x: Array) -> dict[str, Array]:
         x = trees.flatten(problem.project(unravel(x)))
         point, scale = unravel(x), 1 + jnp.linalg.norm(x - centre)
         gradients, hessians, lipschitz = _curvatures(problem, point, chain.values)
-        flow = jax.jacfwd(lambda x: chain.probabilities(unravel(x)))(x)
+        flow = differences.slope(lambda x: chain.probabilities(unravel(x)), x, rough)
         # Mass moves at most through the central state, which bounds the Wasserstein distance.
         spokes = jnp.linalg.norm(values[:, None] - values, axis=-1)
-        ahead = jax.jacfwd(lambda x: chain.matrix(unravel(x)) @ finite_solution(problem, chain, unravel(x)))(x)
+        ahead = differences.slope(
+            lambda x: chain.matrix(unravel(x)) @ finite_solution(problem, chain, unravel(x)), x, rough
+        )
         return {
             "mu": -jnp.linalg.eigvalsh(hessians).min(),
             "L": lipschitz.max(),

@@ -1,48 +1,31 @@
-"""The error curve with no replicates, from the mean and covariance of (θ, φ, e).
+"""The error curve of plain SA, exactly or to within 15%."""
 
-φ is the model that the agents have so far adapted to, and e is the noise in the gradient:
-
-    φ ← φ + r·(θ − φ),    e ← (1 − q)·e + ξ,    θ ← θ − γ·(∇₁f(θ; φ) + e)
-
-For a linear Gaussian chain these are the dynamics themselves. Otherwise they are linearised along
-the mean path, which suits small steps.
-"""
-
-import dataclasses
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax.flatten_util import ravel_pytree
 
-from ppjax.analysis import settling
-from ppjax.analysis.equilibria import SAMPLES
-from ppjax.core import random, trees
+from ppjax.analysis.snapshot import Snapshot
+from ppjax.analysis.solving import SAMPLES
+from ppjax.core import trees
 from ppjax.core.errors import PPJaxError
 from ppjax.core.precision import entry_point
-from ppjax.core.trees import Array, PyTree
-from ppjax.engine.preparation import prepare, unsolved_task
+from ppjax.core.trees import Array
+from ppjax.engine.layout import footprint
+from ppjax.engine.outline import outline
+from ppjax.engine.preparation import unsolved_task
 from ppjax.engine.saving import saved_steps
-from ppjax.model.agents.chains import Autoregressive, Immediate
-from ppjax.model.agents.gaussian_chains import GradualMean
-from ppjax.model.agents.gradient_ascent import BestResponse
-from ppjax.model.agents.protocol import Population
-from ppjax.model.distributions.gaussian import Gaussian
+from ppjax.engine.simulate import run_task
 from ppjax.model.experiment import Experiment, require_experiment
-from ppjax.model.learners.sa import SA
 from ppjax.model.outline import known_for_theory
-from ppjax.model.problem import Problem
-from ppjax.model.risk import decoupled_risk, flat_gradient, quadrature, support
-from ppjax.theory import moments
-from ppjax.theory.moments import Linear, Moments
-from ppjax.theory.theorem import require_plain_sa, step_sizes
-from ppjax.tracing import compiling, dataflow
+from ppjax.theory.linearised import Curve, linearised_curve
+from ppjax.theory.theorem import require_plain_sa
 
-_SEGMENT = 0.01  # the share of k over which the step size is held still
-_MOST_ENTRIES = 300
-_STEPWISE_BUDGET = 3e11  # operations, past which even a linear problem goes by segments
+_TOLERANCE = 0.14  # of the simulated error, for the gap plus two standard errors
+_REPLICATES = 256, 4096
+_MOST_STATE = 2 << 30  # bytes, over all replicates
+_BUDGETS = 4e9, 3e10, 1.2e11  # bytes that the steps touch, over all replicates; the last takes some seconds
+_SEED = 2**40 + 1  # so that a user's own run is independent of it
 
 
 class Prediction(NamedTuple):
@@ -50,151 +33,71 @@ class Prediction(NamedTuple):
     mse: np.ndarray
     bias: np.ndarray  # the part of it that is ‖Eθ_k − target‖²
     exact: bool
+    simulated: np.ndarray  # true at the early steps where the linearised curve was too far out, and is replaced
 
 
-@dataclasses.dataclass
-class _Model:
-    problem: Problem  # with the agents' stationary law as its D(θ)
-    samples: int
-    lag: float  # r
-    forgetting: float  # q
-    noise_share: float  # Var ξ, as a share of the variance of one sample's gradient
-    offset: Any = 0.0  # the sampling error of the mean field at θ_PS
-
-    def linearise(self, mean: np.ndarray) -> Linear:
-        theta, phi, _ = np.split(mean, 3)
-        field, own, theirs, noise = map(np.asarray, _local(self.problem, self.samples, theta, phi))
-        one, none = np.eye(len(theta)), np.zeros((len(theta),) * 2)
-        lagged, kept = (
-            np.hstack([self.lag * one, (1 - self.lag) * one, none]),
-            np.hstack([none, none, (1 - self.forgetting) * one]),
-        )
-        rest, first = np.zeros((2 * len(theta), 3 * len(theta))), np.hstack([one, none, none])
-        return Linear(
-            still=np.vstack([first, lagged, kept]),
-            pulled=np.vstack([-(own @ first + theirs @ lagged + kept), rest]),
-            pushed=np.concatenate([own @ theta + theirs @ phi - field + self.offset, 0 * theta, 0 * theta]),
-            noise=self.noise_share * noise,
-        )
+class _Pilot(NamedTuple):
+    mse: np.ndarray
+    stderr: np.ndarray
+    bias: np.ndarray
 
 
 @entry_point
 def predict(experiment: Experiment, *, steps: int, save_at: Iterable[int] | None = None) -> Prediction:
-    """E‖θ_k − target‖² for plain SA, at the steps that a run would save."""
-    learner = require_plain_sa(require_experiment(experiment).learner, "the prediction")
+    """E‖θ_k − target‖² for plain SA, at the steps that a run would save.
+
+    Unless it is `exact`, it is held against a simulation of the early steps. It is refused if that
+    cannot show it to be within 15%.
+    """
+    learner, stops = (
+        require_plain_sa(require_experiment(experiment).learner, "the prediction"),
+        saved_steps(steps, save_at),
+    )
+    grid = np.union1d(stops, saved_steps(steps))
     with known_for_theory(experiment.problem, SAMPLES, learner):
-        return _predict(experiment, learner, saved_steps(steps, save_at))
-
-
-def _predict(experiment: Experiment, learner: SA, stops: np.ndarray) -> Prediction:
-    problem = experiment.problem
-    prepared = prepare(unsolved_task(experiment, 0, ()))
-    if prepared.failure() or prepared.task.target is None or problem.target_moves:
-        raise PPJaxError(prepared.failure() or "the prediction needs a target that stands still")
-    target = np.asarray(trees.flatten(prepared.task.target))
-    if len(target) > _MOST_ENTRIES:
-        raise PPJaxError(f"θ has {len(target):,} entries; the prediction takes up to {_MOST_ENTRIES}")
-
-    model = _model(problem, learner, prepared.task.target, prepared.solution)
-    start = _start(problem, learner, model)
-    exact = (
-        _is_linear_gaussian(problem)
-        and learner.learner_steps == 1
-        and stops[-1] * (3 * len(target) + 8) ** 3 < _STEPWISE_BUDGET
-    )
-    if exact:
-        path = moments.step_by_step(model.linearise(start.mean), learner, start, stops)
-    else:
-        path = jax.tree.map(lambda *each: np.stack(each), *_by_segments(model, learner, start, stops, target))
-    size = len(target)
-    means, covariances = np.asarray(path.mean)[:, :size], np.asarray(path.covariance)[:, :size, :size]
-    if not np.allclose(_projected(problem, means[-1]), means[-1], equal_nan=True):
-        raise PPJaxError("the prediction does not cover a projection that binds")
-    bias = ((means - target) ** 2).sum(1)
-    return Prediction(stops, bias + np.trace(covariances, axis1=1, axis2=2), bias, bool(exact))
-
-
-def _model(problem: Problem, learner: SA, target: PyTree, stable: Any) -> _Model:
-    agents, rate = problem.agents, settling.forgetting_rate(problem.agents, target)
-    if not rate > 0:
-        raise PPJaxError("the agents do not settle, so there is no curve to predict")
-    if isinstance(agents, Population):
-        rate *= (agents.active or 0) / agents.size
-    per_round = 1 - (1 - rate) ** learner.agent_rounds
-    lag = 1 - (1 - per_round) ** (1 / learner.learner_steps)
-    # A population is sampled afresh. A chain's noise persists, with a long-run variance to preserve.
-    forgetting, persistence = (
-        (1.0, 1.0) if isinstance(agents, Population | GradualMean) else (lag, (2 - per_round) / per_round)
-    )
-    model = _Model(
-        *settling.settled_problem(problem, target), lag, forgetting, forgetting**2 * persistence / learner.batch
-    )
-    model.samples = max(model.samples // 8, 256)
-    if stable is not None and not settling.are_apart(settling.solve_for_limit(problem), stable):
-        point = trees.flatten(target)
-        model.offset = np.asarray(_local(model.problem, model.samples, point, point)[0])
-    return model
-
-
-def _start(problem: Problem, learner: SA, model: _Model) -> Moments:
-    agents, theta = problem.agents, np.asarray(_projected(problem, trees.flatten(problem.theta0)))
-    phi, noise = (
-        theta * (not (isinstance(agents, Population) and isinstance(agents.distribution(), BestResponse))),
-        0 * theta,
-    )  # those start where θ = 0 would put them
-    if not isinstance(agents, Population):  # a chain's start shows as an error in the gradient, which fades
-        noise = (
-            np.asarray(_first_gradient(problem) - _local(model.problem, model.samples, theta, phi)[0]) + model.offset
+        curve = linearised_curve(experiment, learner, grid)
+    mse, bias, simulated = curve.mse, curve.bias, np.zeros(len(grid), bool)
+    if not curve.exact:
+        pilot, simulated = _checked(experiment, curve, grid)
+        mse, bias = (
+            np.where(simulated, np.resize(ours, len(grid)), theirs)
+            for ours, theirs in ((pilot.mse, mse), (pilot.bias, bias))
         )
-    return Moments(np.concatenate([theta, phi, noise]), np.zeros((3 * len(theta),) * 2))
+    asked = np.isin(grid, stops)
+    return Prediction(stops, mse[asked], bias[asked], curve.exact, simulated[asked])
 
 
-@compiling.jit(compiling.RUNS_ONCE)
-def _projected(problem: Problem, theta: Array) -> Array:
-    return trees.flatten(problem.project(trees.unflatten(theta, problem.theta0)))
+def _checked(experiment: Experiment, curve: Curve, grid: np.ndarray) -> tuple[_Pilot, np.ndarray]:
+    """The shortest simulation after which the curve can be trusted, and the steps at which it cannot."""
+    needs = footprint(experiment, outline(unsolved_task(experiment, _SEED, ())))
+    replicates = int(np.clip(_MOST_STATE // max(needs.state, 1), *_REPLICATES))
+    cost = replicates * max(needs.touched * experiment.learner.agent_rounds, 64)
+    for length in dict.fromkeys(max(int(np.searchsorted(grid, budget / cost, "right")), 2) for budget in _BUDGETS):
+        pilot = _simulated(experiment, grid[:length], replicates)
+        is_close = np.abs(curve.mse[:length] - pilot.mse) + 2 * pilot.stderr <= _TOLERANCE * pilot.mse + 1e-20
+        simulated = np.arange(len(grid)) <= np.flatnonzero(~is_close).max(initial=-1)
+        if not (3 * pilot.stderr <= _TOLERANCE * pilot.mse + 1e-20)[simulated[:length]].all():
+            raise PPJaxError("a few replicates dominate this error, so no prediction of it can be trusted; simulate it")
+        reached = grid[length - 1]
+        agrees = not simulated[grid >= reached / 3].any() and not curve.is_constrained[length:].any()
+        if length == len(grid) or (agrees and reached >= curve.tested_by):
+            return pilot, simulated
+    cause = (
+        "the projection binds"
+        if curve.is_constrained[length:].any()
+        else "a simulation does not bear the linearised curve out"
+    )
+    raise PPJaxError(f"the error cannot be predicted to within 15% past step {reached:,}, as {cause}; simulate it")
 
 
-@compiling.jit(compiling.RUNS_ONCE)
-def _first_gradient(problem: Problem) -> Array:
-    agents, theta = problem.agents, problem.project(problem.theta0)
-    keys = jax.random.split(random.as_key(jnp.uint64(0)), 1024)
-    return jax.vmap(lambda key: flat_gradient(problem, theta, agents.sample(agents.init(key, theta))))(keys).mean(0)
+def _simulated(experiment: Experiment, stops: np.ndarray, replicates: int) -> _Pilot:
+    result, stable_points = run_task(
+        unsolved_task(experiment, _SEED, {"offset": _offset}), stops, 0, replicates, "auto"
+    )
+    if stable_points:
+        raise PPJaxError("replicates end at several stable points, and the prediction follows one; simulate it")
+    return _Pilot(result.mse, result.stderr, (result.values["offset"].mean(1) ** 2).sum(1))
 
 
-def _by_segments(
-    model: _Model, learner: SA, state: Moments, stops: np.ndarray, target: np.ndarray
-) -> Iterable[Moments]:
-    ends = np.union1d(stops, np.geomspace(1, stops[-1], int(np.log(stops[-1]) / _SEGMENT) + 2).astype(int))
-    starts = np.concatenate([[0], ends[:-1]])
-    gammas = step_sizes(learner, (starts + ends + 1) // 2 + (ends == 0))
-    goal, moved = np.tile(target, 2), slice(2 * len(target))
-    anchor, linear, scale = state.mean, model.linearise(state.mean), np.linalg.norm(state.mean[moved] - goal)
-    for start, end, gamma in zip(starts, ends, gammas, strict=True):
-        if np.linalg.norm((state.mean - anchor)[moved]) > 0.1 * np.linalg.norm(state.mean[moved] - goal) + 0.01 * scale:
-            anchor, linear = state.mean, model.linearise(state.mean)
-        state = moments.leap(linear, gamma, state, int(end - start))
-        if end in stops:
-            yield state
-
-
-@compiling.jit(compiling.RUNS_ONCE, static_argnums=(1,))
-def _local(problem: Problem, samples: int, theta: Any, phi: Any) -> tuple[Array, ...]:
-    """∇₁f(θ; φ), its Jacobians in θ and in φ, and the covariance of one sample's gradient."""
-    unravel, rules = ravel_pytree(problem.theta0)[1], quadrature(problem, samples)
-    field = jax.grad(lambda theta, phi: decoupled_risk(problem, rules, unravel(theta), unravel(phi)))
-    data, weights = support(problem, rules, unravel(phi))
-    gradients = jax.vmap(flat_gradient, (None, None, 0))(problem, unravel(theta), data)
-    centred = gradients - weights @ gradients
-    return weights @ gradients, *jax.jacfwd(field, (0, 1))(theta, phi), (weights * centred.T) @ centred
-
-
-def _is_linear_gaussian(problem: Problem) -> bool:
-    agents: Any = problem.agents
-    if type(agents) not in (Immediate, Autoregressive) or type(agents.law) is not Gaussian or problem.projection:
-        return False
-
-    def gradient(theta: PyTree, deployed: PyTree, noise: Array) -> Array:
-        return flat_gradient(problem, theta, agents.law.sample(deployed, noise))
-
-    point = problem.theta0, problem.theta0, np.zeros(agents.law.noise_shape)
-    return not dataflow.depends_on(lambda at: jax.jvp(gradient, at, point)[1], point)
+def _offset(now: Snapshot) -> Array:
+    return trees.flatten(trees.subtract(now.theta, now.target))

@@ -65,7 +65,7 @@ class Compiled(Generic[R]):
         self, function: Callable[..., R], options: dict[str, Any], static: tuple[int, ...], donated: tuple[int, ...]
     ) -> None:
         functools.update_wrapper(self, function)
-        self.function, self.options, self.static, self.donated = function, options | _FOR_THIS_JAX, static, donated
+        self.function, self.options, self.static, self.donated = function, options, static, donated
 
     def __call__(self, *args: Any) -> R:
         return self.bind(*args)(*args)
@@ -106,12 +106,17 @@ class Compiled(Generic[R]):
             return program(captured, *(leaf for leaves in args for leaf in leaves))
 
         run.__name__ = self.function.__name__
-        options = {name: it for name, it in self.options.items() if not under_transformation() and _is_known(name, it)}
         donated = tuple(number + 1 for number in self.donated)
-        call: Callable[..., list[Any]] = jax.jit(run, donate_argnums=donated, compiler_options=options or None)
+        call: Callable[..., list[Any]] = jax.jit(run, donate_argnums=donated, compiler_options=usable(self.options))
         if not under_transformation():
             call = queued_if_need_be(call, program.closed.jaxpr)
         return _Executable(call, program.fingerprint)
+
+
+def usable(options: dict[str, Any]) -> dict[str, Any] | None:
+    """Those that this XLA knows. A `jit` inside a transformation can have none."""
+    wanted = {} if under_transformation() else options | _FOR_THIS_JAX
+    return {name: value for name, value in wanted.items() if _is_known(name, value)} or None
 
 
 def clear_caches() -> None:

@@ -38,3 +38,15 @@ def _log_ndtr_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array,
         series = 1 - odd * inverse * series  # type: ignore[assignment]
     density = jnp.where(x < _FAR, -far, math.sqrt(2 / math.pi) * jnp.exp(-(near**2) / 2))
     return log_ndtr(x), dx * (density / jnp.where(x < _FAR, series, lax.erfc(-near * math.sqrt(0.5))))
+
+
+@jax.custom_jvp
+def length(squares: Array) -> Array:
+    """The root of a sum of squares, whose slope at 0 is taken to be 0. Agents start there, under a cost ‖x − x̄‖."""
+    return jnp.sqrt(squares)
+
+
+@length.defjvp
+def _length_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    (squares,), (change,) = primals, tangents
+    return length(squares), change * jnp.where(squares > 0, 0.5 / length(jnp.where(squares > 0, squares, 1)), 0)

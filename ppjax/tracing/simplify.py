@@ -3,6 +3,7 @@
 - (a + b) − a becomes b. Agents are stored as a shift b from their base a, so a cost of moving
   then needs no read of a, and a small shift loses no bits.
 - log(1 + eˣ), however it is spelt, gets a derivative that is one sigmoid and cannot overflow. log Φ gets φ/Φ.
+- The root of a sum, as in a norm, gets a slope of 0 at 0 in place of NaN.
 - A small dot product becomes a product and a sum, which fuse with their neighbours.
 """
 
@@ -16,7 +17,7 @@ from jax.extend.core import JaxprEqn
 
 from ppjax.core.trees import PyTree, is_traced
 from ppjax.tracing import programs
-from ppjax.tracing.links import log_ndtr, logaddexp
+from ppjax.tracing.links import length, log_ndtr, logaddexp
 
 _LONGEST_VECTOR, _LARGEST_MATRIX = 1024, 64  # entries; XLA's libraries are quicker at larger products
 
@@ -32,10 +33,8 @@ class _Rewriter:
 
     def __call__(self, equation: JaxprEqn, inputs: list[Any], evaluate: Callable[..., list[Any]]) -> list[Any]:
         better = self.rewrite(equation, inputs)
-        if better is not None:
-            return [better]
-        outputs = evaluate(*inputs)
-        for output in outputs:
+        outputs = evaluate(*inputs) if better is None else [better]
+        for output in outputs if better is None or equation.primitive.name == "dot_general" else ():
             self.history[id(output)] = output, equation.primitive.name, inputs
         return outputs
 
@@ -60,15 +59,22 @@ class _Rewriter:
                 return self.addend(left, lambda a: a is right)
             case "dot_general", [a, b] if a.dtype == b.dtype == np.float64:
                 return _small_product(a, b, equation.params["dimension_numbers"])
+            case "sqrt", [operand] if self.is_sum(operand):
+                return length(operand)
+            case "pow", [operand, power] if self.is_sum(operand) and _is_constant(power, 0.5):
+                return length(operand)
             case "log1p", [operand]:
                 return self.softplus(operand)
             case "log", [operand]:
-                return self.softplus(self.addend(operand, _is_one))
+                return self.softplus(self.addend(operand, lambda a: _is_constant(a, 1)))
             case "custom_jvp_call", [a, b] if _is_jaxs(equation, "logaddexp"):
                 return logaddexp(jnp.asarray(a), jnp.asarray(b))
             case "custom_jvp_call", [x] if _is_jaxs(equation, "log_ndtr") and jnp.result_type(x) == np.float64:
                 return log_ndtr(jnp.asarray(x))
         return None
+
+    def is_sum(self, value: Any) -> bool:
+        return any(self.operands(value, operation) for operation in ("reduce_sum", "dot_general", "add"))
 
     def softplus(self, exponential: Any) -> Any:
         exponent = self.operands(exponential, "exp")
@@ -89,5 +95,5 @@ def _small_product(a: Any, b: Any, dimensions: Any) -> Any:
     return jnp.sum(a * b, -1)
 
 
-def _is_one(value: Any) -> bool:
-    return not is_traced(value) and bool(np.all(np.asarray(value) == 1))
+def _is_constant(value: Any, number: float) -> bool:
+    return not is_traced(value) and bool(np.all(np.asarray(value) == number))

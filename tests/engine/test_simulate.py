@@ -40,7 +40,7 @@ def coupled():
 
 def forward(experiment, layout, replicates, stops=(7, 100)):
     task = unsolved_task(experiment, 3, "theta")
-    return _forward(task, layout, replicates, 0, np.array(stops), len(stops))["values/theta"]
+    return _forward(task, layout, replicates, 0, np.array(stops), len(stops))[0]["values/theta"]
 
 
 @pytest.mark.parametrize(

@@ -10,9 +10,14 @@ from ppjax.core.errors import PPJaxError
 from ppjax.core.node import static
 from ppjax.core.trees import Array, PyTree, Scalar
 from ppjax.core.validation import require_count, require_share
-from ppjax.model.agents.gradient_ascent import GradientAscent
+from ppjax.model.agents.gradient_ascent import BestResponse, GradientAscent
 from ppjax.model.agents.protocol import Context, PerAgent, Population
 from ppjax.model.distributions.protocol import Distribution
+
+
+class _Peaks(BestResponse):
+    def shift(self, agent: GradientAscent, theta: PyTree) -> Array:
+        return agent.peak(theta)
 
 
 class _Responders(Population):
@@ -36,7 +41,7 @@ class _Responders(Population):
         return {f"population.{name}": it for name, it in self.population.traced_fields(state, theta).items()}
 
     def distribution(self) -> Distribution:
-        return self.population.distribution()
+        return _Peaks(self.population)
 
     def stationary(self) -> Distribution:
         return self.distribution()
@@ -56,7 +61,7 @@ class GeometricDecay(_Responders):
         return None if self.blend else jax.random.uniform(key) < self.rate
 
     def step(self, state: Array, theta: PyTree, noise: Array, context: Context) -> Array:
-        best = self.population.best_shift(theta)
+        best = self.population.peak(theta)
         return state + self.rate * (best - state) if self.blend else jnp.where(noise, best, state)
 
     def forgetting_rate(self, theta: PyTree) -> float:
@@ -77,7 +82,7 @@ class RotatingGroups(_Responders):
 
     def step(self, state: Array, theta: PyTree, noise: None, context: Context) -> Array:
         its_turn = (self.membership - (context.round - 1)) % self.groups == 0
-        return jnp.where(its_turn, self.population.best_shift(theta), state)
+        return jnp.where(its_turn, self.population.peak(theta), state)
 
     def forgetting_rate(self, theta: PyTree) -> float:
         return 2 / (self.groups + 1)  # the rate with the same mean lag

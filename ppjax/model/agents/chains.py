@@ -10,7 +10,7 @@ from ppjax.core.errors import PPJaxError
 from ppjax.core.trees import Array, PyTree, Scalar
 from ppjax.core.validation import require_non_negative, require_share
 from ppjax.model.agents.protocol import Chain, Context
-from ppjax.model.agents.stability import ascent_concerns, curvature
+from ppjax.model.agents.stability import ascent_concerns, curvature, require_slope
 from ppjax.model.distributions.gaussian import Gaussian
 from ppjax.model.distributions.protocol import Distribution, Quadrature
 from ppjax.solvers.ascent import maximize
@@ -125,7 +125,7 @@ class StochasticAscent(Chain):
 def _curvature_at_base(agents: StochasticAscent, theta: PyTree) -> Array:
     def at_one(key: Array) -> Array:
         base, y = agents.init(key, theta)
-        return curvature(lambda x: agents.utility(x, base, y, theta), base)
+        return curvature(simplified(lambda x: agents.utility(x, base, y, theta)), base)
 
     return jax.vmap(at_one)(jax.random.split(jax.random.key(0), 256))
 
@@ -138,9 +138,17 @@ class _BestResponseToBase(Distribution):
 
     def sample(self, theta: PyTree, noise: PyTree) -> PyTree:
         base, y = self.agents.unshifted(theta, noise)
-        shape = jnp.shape(base)
-        x = maximize(lambda x: self.agents.utility(x.reshape(shape), base, y, theta), jnp.ravel(base))
-        return self.agents.sample((x.reshape(shape), y))
+
+        def utility(shift: Array, theta: PyTree) -> Array:
+            moved = simplified(lambda shift, base: self.agents.utility(base + shift, base, y, theta))
+            return moved(shift.reshape(jnp.shape(base)), base)
+
+        require_slope(utility, start := jnp.zeros(jnp.size(base)), theta)
+        shift = maximize(lambda shift: utility(shift, theta), start, rate=0.0)
+        return self.agents.sample((base + jnp.where(self.agents.alpha > 0, shift.reshape(jnp.shape(base)), 0), y))
 
     def quadrature(self, key: Array, samples: int) -> Quadrature:
         return self.agents.base.quadrature(key, samples)
+
+    def random_rules(self, key: Array, samples: int) -> Quadrature:
+        return self.agents.base.random_rules(key, samples)

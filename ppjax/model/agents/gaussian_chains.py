@@ -18,15 +18,17 @@ class _Lagging(Autoregressive):
         if not isinstance(self.law, Gaussian):
             raise PPJaxError(f"{type(self).__name__} needs a pp.Gaussian law, not {type(self.law).__name__}")
 
-    def stationary(self) -> Distribution:
-        return self.law
-
 
 class VariancePreserving(_Lagging):
     """z ← (1 − ρ)·z + ρ·N(mean(θ), (2 − ρ)/ρ·σ²) (Liu, Li and Wai, 2024)."""
 
     def step(self, state: Array, theta: PyTree, noise: Array, context: Context) -> Array:
         return super().step(state, theta, jnp.sqrt(2 / self.rho - 1) * noise, context)
+
+    def stationary(self) -> Distribution | None:
+        return self.law if type(self.law) is Gaussian else None
+
+    forgetting_rate = Autoregressive.forgetting_rate
 
 
 class GradualMean(_Lagging):
@@ -41,3 +43,8 @@ class GradualMean(_Lagging):
 
     def sample(self, state: tuple[Array, Array]) -> Array:
         return state[1]
+
+    def stationary(self) -> Distribution | None:
+        return self.law if type(self.law) is Gaussian else None
+
+    forgetting_rate = Autoregressive.forgetting_rate

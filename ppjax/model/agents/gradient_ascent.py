@@ -1,6 +1,7 @@
 """The paper's population: agents who climb their utility, a few at a time."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -8,15 +9,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ppjax.core import columns, random, rows
+from ppjax.core import columns, random, rows, trees
 from ppjax.core.errors import PPJaxError
 from ppjax.core.node import as_floats, static
 from ppjax.core.trees import Array, PyTree, Scalar
 from ppjax.core.validation import require, require_non_negative
 from ppjax.model.agents.protocol import Context, PerAgent, Population
-from ppjax.model.agents.stability import ascent_concerns, curvature
+from ppjax.model.agents.stability import ascent_concerns, curvature, frozen_concerns, require_slope
 from ppjax.model.distributions.protocol import Distribution, Quadrature, every_row
-from ppjax.model.utilities import QuadraticUtility
+from ppjax.model.utilities import LogisticUtility, QuadraticUtility
 from ppjax.solvers.ascent import maximize
 from ppjax.tracing import compiling
 from ppjax.tracing.simplify import simplified
@@ -55,6 +56,8 @@ class GradientAscent(Population):
         vars(self)["strategic"] = tuple(sorted({int(column) for column in strategic}))
         require("features", self.features)
         require("labels", self.labels)
+        if isinstance(self.utility, LogisticUtility):
+            require("a logistic utility's labels", self.labels, "0 or 1", lambda y: (y >= 0) & (y <= 1))
         require_non_negative("alpha", self.alpha)
         super().check()
 
@@ -82,13 +85,14 @@ class GradientAscent(Population):
     def traced_fields(self, state: Array, theta: PyTree) -> dict[str, PyTree]:
         x, base, y = self.features + self.widen(state), self.features, self.labels
         return {
-            "utility": (self.utility(x, base, y, theta), self._closed_form(theta)),
+            "utility": self.utility(x, base, y, theta),
             "constraint": self.constraint and self.constraint(x, base),
         }
 
     def concerns(self, theta: PyTree) -> list[str]:
         alpha = self.alpha.rows if isinstance(self.alpha, PerAgent) else self.alpha
-        return ascent_concerns(alpha, _curvatures(self, theta))
+        curvatures, frozen = _at_rest(self, theta)
+        return ascent_concerns(alpha, curvatures) + frozen_concerns(np.flatnonzero(frozen), self.size)
 
     def utility_of_shift(self, shift: Array, theta: PyTree) -> Array:
         def utility(wide_shift: Array, base: Array) -> Array:
@@ -106,16 +110,23 @@ class GradientAscent(Population):
 
     def best_shift(self, theta: PyTree) -> Array:
         """The shift at which this agent's ascent comes to rest."""
-        if (shift := self._closed_form(theta)) is not None:
-            return shift
-        start = jnp.zeros_like(self.narrow(self.features))
-        project = None if self.constraint is None else self.project
-        return maximize(lambda shift: self.utility_of_shift(shift, theta), start, project)
+        return _unless_still(self.alpha, self.peak(theta, self.alpha))
 
-    def _closed_form(self, theta: PyTree) -> Array | None:
-        if self.constraint is None and hasattr(self.utility, "best_shift"):
-            return self.narrow(self.utility.best_shift(self.features, self.labels, theta))
-        return None
+    def peak(self, theta: PyTree, rate: Scalar = 0.0) -> Array:
+        """The peak of the utility that ascent with this rate leads to, or with very short steps."""
+        start = jnp.zeros_like(self.narrow(self.features))
+        if self.is_quadratic:
+            trees.require_alike(theta, self.features)
+            return self.narrow(self.utility.eps * theta)  # type: ignore[attr-defined]
+        if type(self.utility) is not LogisticUtility:
+            require_slope(self.utility_of_shift, start, theta)
+        project = None if self.constraint is None else self.project
+        return maximize(lambda shift: self.utility_of_shift(shift, theta), start, project, rate)
+
+    @property
+    def is_quadratic(self) -> bool:
+        """Whether the peak is at εθ. In a subclass of either it may not be."""
+        return type(self) is GradientAscent and type(self.utility) is QuadraticUtility and self.constraint is None
 
     def narrow(self, x: Array) -> Array:
         """The strategic columns of x."""
@@ -126,13 +137,31 @@ class GradientAscent(Population):
         return columns.widen(shift, self.strategic or (), len(self.features))
 
 
-@compiling.jit(compiling.RUNS_ONCE)
-def _curvatures(population: GradientAscent, theta: PyTree) -> Array:
-    def at_rest(traits: list[Array]) -> Array:
-        agent = population.agent(traits)
-        return curvature(lambda shift: agent.utility_of_shift(shift, theta), agent.best_shift(theta))
+@jax.custom_jvp
+def _unless_still(alpha: Array, shift: Array) -> Array:
+    """With a rule of its own, so that no derivative in α is taken for one through a step."""
+    return jnp.where(alpha > 0, shift, 0)
 
-    return jax.vmap(at_rest)(population.traits())
+
+_unless_still.defjvps(None, lambda change, _, alpha, shift: jnp.where(alpha > 0, change, 0))
+
+
+@compiling.jit(compiling.RUNS_ONCE)
+def _at_rest(population: GradientAscent, theta: PyTree) -> tuple[Array, Array]:
+    """Each agent's curvature there, and whether only the shortness of its steps keeps it where it started."""
+
+    def one(traits: list[Array]) -> tuple[Array, Array]:
+        agent = population.agent(traits)
+        utility, start = (
+            functools.partial(agent.utility_of_shift, theta=theta),
+            jnp.zeros_like(agent.narrow(agent.features)),
+        )
+        steps = agent.alpha * np.geomspace(1, 1e3, 7)[:, None] * jax.grad(utility)(start)[None]
+        moves = jnp.abs(jax.vmap(agent.project)(steps)).max(1) > 1e-9 * jnp.abs(steps).max(1) + 1e-12
+        is_frozen = ~moves[0] & moves[1:].any() & (jnp.abs(steps[0]).max() > 1e-9)
+        return curvature(utility, agent.best_shift(theta)), is_frozen
+
+    return jax.vmap(one)(population.traits())
 
 
 class BestResponse(Distribution):
@@ -140,19 +169,21 @@ class BestResponse(Distribution):
 
     population: GradientAscent
 
+    def shift(self, agent: GradientAscent, theta: PyTree) -> Array:
+        return agent.best_shift(theta)
+
     def draw(self, key: Array) -> Array:
         return random.index(key, self.population.size)
 
     def sample(self, theta: PyTree, noise: Array) -> tuple[Array, Array]:
         agent = self.population.agent(rows.row(self.population.traits(), noise))
-        return agent.sample(agent.best_shift(theta))
+        return agent.sample(self.shift(agent, theta))
 
     def quadrature(self, key: Array, samples: int) -> Quadrature:
         return every_row(self.population.size)
 
     def carry(self, z: tuple[Array, Array], old: PyTree, new: PyTree) -> tuple[Array, Array]:
         agent = self.population.first()
-        alike = len(self.population.traits()) == 2 and agent.constraint is None
-        if not (alike and isinstance(agent.utility, QuadraticUtility)):  # only then is the shift the same for all
+        if not (len(self.population.traits()) == 2 and agent.is_quadratic):  # only then is the shift the same for all
             return super().carry(z, old, new)
-        return z[0] + agent.widen(agent.best_shift(new) - agent.best_shift(old)), z[1]
+        return z[0] + agent.widen(self.shift(agent, new) - self.shift(agent, old)), z[1]

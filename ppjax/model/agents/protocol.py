@@ -1,8 +1,9 @@
 """The two protocols for agents. Each describes one agent and one round; the engine does the rest."""
 
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from ppjax.core import trees
@@ -24,6 +25,8 @@ class Context(NamedTuple):
 class Agents(Node):
     """A Markov chain controlled by the deployed θ. Subclass `Chain` or `Population`."""
 
+    _rests_on: ClassVar = {"stationary": ("draw", "step", "sample"), "forgetting_rate": ("draw", "step")}
+
     def init(self, key: Array, theta: PyTree) -> PyTree:
         """One agent's state before the first round."""
         raise NotImplementedError
@@ -36,6 +39,17 @@ class Agents(Node):
         """One agent's next state."""
         raise NotImplementedError
 
+    def checked_init(self, key: Array, theta: PyTree) -> PyTree:
+        """In the types that a step gives it, since a loop has to carry one throughout."""
+
+        def step(state: PyTree) -> PyTree:
+            statistic = self.statistic(state) if isinstance(self, Population) else None
+            context = Context(jnp.int64(1), jnp.int64(1), jax.tree.map(lambda leaf: jnp.divide(leaf, 1), statistic))
+            new = self.step(state, theta, self.draw(key), context)
+            return new if trees.are_alike(new, state) else state
+
+        return trees.as_carried(self.init(key, theta), step)
+
     def checked_step(self, state: PyTree, theta: PyTree, noise: PyTree, context: Context) -> PyTree:
         new = self.step(state, theta, noise, context)
         if not trees.are_alike(new, state):
@@ -43,7 +57,7 @@ class Agents(Node):
                 f"{type(self).__name__}.step must keep the state's shape, "
                 f"but turns {trees.shapes(state)} into {trees.shapes(new)}"
             )
-        return new
+        return trees.at_least_as_wide(new, state)
 
     def sample(self, state: PyTree) -> PyTree:
         """The data z that the learner sees of an agent in this state."""

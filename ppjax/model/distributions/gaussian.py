@@ -24,12 +24,15 @@ class GaussianNoise(Distribution):
         return random.normal(key, self.noise_shape)
 
     def quadrature(self, key: Array, samples: int) -> Quadrature:
-        dimension = math.prod(self.noise_shape)
-        if dimension <= 3:
-            nodes, weights = map(jnp.asarray, _gauss_hermite(dimension))
-        else:
-            nodes, weights = _matched_moments(key, dimension, math.ceil(samples / RULES))
+        if (dimension := math.prod(self.noise_shape)) > 3:
+            return self.random_rules(key, samples)
+        nodes, weights = map(jnp.asarray, _gauss_hermite(dimension))
         return Quadrature(nodes.reshape(*weights.shape, *self.noise_shape), weights)
+
+    def random_rules(self, key: Array, samples: int) -> Quadrature:
+        dimension, nodes = math.prod(self.noise_shape), math.ceil(samples / RULES)
+        noise, weights = (_lattices if dimension <= 3 else _matched_moments)(key, dimension, nodes)
+        return Quadrature(noise.reshape(*weights.shape, *self.noise_shape), weights)
 
 
 class Gaussian(GaussianNoise):
@@ -83,6 +86,15 @@ def _gauss_hermite(dimension: int) -> tuple[np.ndarray, np.ndarray]:
         nodes[rule, : len(grid)] = points[grid]
         weights[rule, : len(grid)] = (masses / masses.sum())[grid].prod(axis=1)
     return nodes, weights
+
+
+def _lattices(key: Array, dimension: int, nodes: int) -> tuple[Array, Array]:
+    """Evenly spread points, each rule's shifted at random, and their mirror images."""
+    pairs = max(nodes // 2, 1)
+    strides = np.array([1 / pairs, (5**0.5 - 1) / 2, 2**0.5 - 1])[:dimension]
+    places = (np.arange(pairs)[None, :, None] * strides + jax.random.uniform(key, (RULES, 1, dimension))) % 1
+    half = jax.scipy.special.ndtri(jnp.maximum(places, 1e-16))
+    return jnp.concatenate([half, -half], axis=1), jnp.full((RULES, 2 * pairs), 1 / (2 * pairs))
 
 
 def _matched_moments(key: Array, dimension: int, nodes: int) -> tuple[Array, Array]:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -28,6 +28,13 @@ class Quadrature(NamedTuple):
 class Distribution(Node):
     """A map θ ↦ D(θ). Subclasses give `draw` and `sample`, and `quadrature` if they can beat sampling."""
 
+    _rests_on: ClassVar = {
+        "quadrature": ("draw",),
+        "random_rules": ("draw",),
+        "support": ("draw", "sample"),
+        "carry": ("sample",),
+    }
+
     def draw(self, key: Array) -> PyTree:
         """The noise for one sample."""
         raise NotImplementedError
@@ -37,7 +44,11 @@ class Distribution(Node):
         raise NotImplementedError
 
     def quadrature(self, key: Array, samples: int) -> Quadrature:
-        """By default, Monte Carlo with about `samples` draws."""
+        """By default, Monte Carlo."""
+        return self.random_rules(key, samples)
+
+    def random_rules(self, key: Array, samples: int) -> Quadrature:
+        """About `samples` draws. Unlike a rule with fixed nodes, they also suit an integrand with steps."""
         nodes = math.ceil(samples / RULES)
         noise = jax.vmap(jax.vmap(self.draw))(jax.random.split(key, (RULES, nodes)))
         return Quadrature(noise, jnp.full((RULES, nodes), 1 / nodes))

@@ -10,6 +10,7 @@ from ppjax.core import random, rows
 from ppjax.core.node import as_floats
 from ppjax.core.trees import Array, PyTree, Scalar
 from ppjax.core.validation import require, require_non_negative
+from ppjax.model.agents.stability import require_slope
 from ppjax.model.distributions.protocol import Distribution, Quadrature, every_row
 
 
@@ -38,6 +39,7 @@ class GradientResponse(_Table):
 
     def sample(self, theta: PyTree, noise: Array) -> tuple[Array, Array]:
         base, y = rows.row((self.features, self.labels), noise)
+        require_slope(lambda x, theta: self.score(theta, x), base, theta)
         return base - self.eps * self.movable * jax.grad(self.score, 1)(theta, base), y
 
     def quadrature(self, key: Array, samples: int) -> Quadrature:

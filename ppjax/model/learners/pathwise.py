@@ -1,14 +1,18 @@
 """Performative gradient descent, by differentiating the samples themselves."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 
 from ppjax.core import trees
 from ppjax.core.trees import Array, PyTree
 from ppjax.model.learners.sa import SA, SAState
 from ppjax.model.learners.slope_fitting import FitsResponse
 from ppjax.model.problem import Problem
+from ppjax.solvers import differences
+from ppjax.tracing import jumps
 
 
 def _moved_loss(problem: Problem, samples: PyTree, deployed: PyTree, model: PyTree, instead: PyTree) -> Array:
@@ -17,13 +21,18 @@ def _moved_loss(problem: Problem, samples: PyTree, deployed: PyTree, model: PyTr
     return problem.batch_loss(model, jax.vmap(lambda z: law.carry(z, deployed, instead))(samples))
 
 
+def _with_slope(function: Callable[[PyTree], Array], x: PyTree, k: Array | int) -> tuple[Array, PyTree]:
+    """Where `function` jumps, the slope is a difference, over a width that narrows as k^(−1/6)."""
+    if not jumps.misleads(lambda _, x: function(x), x):
+        return jax.value_and_grad(function)(x)
+    return function(x), differences.gradient(function, x, True, 0.3 * jnp.asarray(k, float) ** (-1 / 6))
+
+
 class PathwisePerfGD(SA):
     """Descend g + mean[(∂z/∂θ)ᵀ∇_zℓ] (Cyffers, Pydi, Atif and Cappé, 2024). D's `carry` gives the shift."""
 
     def step(self, problem: Problem, state: SAState, samples: PyTree, noise: None, k: Array) -> SAState:
-        value, gradient = jax.value_and_grad(lambda theta: _moved_loss(problem, samples, state.theta, theta, theta))(
-            state.theta
-        )
+        value, gradient = _with_slope(lambda it: _moved_loss(problem, samples, state.theta, it, it), state.theta, k)
         return self.descend(problem.project, state, gradient, value, k)
 
 
@@ -33,8 +42,11 @@ class FittedPathwisePerfGD(FitsResponse):
     def effect(self, problem: Problem, z: PyTree) -> Array:
         return trees.flatten(z)
 
-    def pull(self, problem: Problem, theta: PyTree, samples: PyTree, effect: Array) -> Array:
-        return jax.vmap(lambda z: trees.flatten(jax.grad(problem.sample_loss, 1)(theta, z)))(samples).mean(0)
+    def pull(self, problem: Problem, theta: PyTree, samples: PyTree, effect: Array, k: Array) -> Array:
+        def slope(z: PyTree) -> Array:
+            return trees.flatten(_with_slope(lambda z: problem.sample_loss(theta, z), z, k)[1])
+
+        return jax.vmap(slope)(samples).mean(0)
 
 
 class DecoupledPerfGD(SA):
@@ -47,9 +59,7 @@ class DecoupledPerfGD(SA):
         return super().init(problem, (theta, theta), k)
 
     def step(self, problem: Problem, state: SAState, samples: PyTree, noise: None, k: Array) -> SAState:
-        value, gradient = jax.value_and_grad(lambda pair: _moved_loss(problem, samples, state.theta[1], *pair))(
-            state.theta
-        )
+        value, gradient = _with_slope(lambda it: _moved_loss(problem, samples, state.theta[1], *it), state.theta, k)
         return self.descend(lambda pair: tuple(map(problem.project, pair)), state, gradient, value, k)
 
     def deployment(self, state: Any) -> PyTree:

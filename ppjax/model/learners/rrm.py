@@ -46,7 +46,8 @@ class RRM(Learner):
     def step(self, problem: Problem, state: PyTree, samples: PyTree, noise: None, k: Array) -> PyTree:
         def objective(model: PyTree) -> Array:
             if self.exact:
-                fit = risk.decoupled_risk(problem, risk.quadrature(problem, 2**14), model, state)
+                rules = risk.quadrature(problem, 2**14, risk.is_rough(problem, risk.mean_field))
+                fit = risk.decoupled_risk(problem, rules, model, state)
             else:
                 fit = problem.batch_loss(model, samples)
             return fit + self.regularization * trees.squared_distance(model, state)

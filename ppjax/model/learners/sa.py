@@ -1,7 +1,6 @@
 """State-dependent stochastic approximation, with any optax optimiser."""
 
 import dataclasses
-import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -14,18 +13,10 @@ from ppjax.core.errors import PPJaxError
 from ppjax.core.node import static
 from ppjax.core.trees import Array, PyTree
 from ppjax.core.validation import require_non_negative
+from ppjax.model.learners import optimizers
 from ppjax.model.learners.protocol import Learner
 from ppjax.model.problem import Problem
-
-# Optax has no list of what an optimiser needs, but the types in its state give it away.
-_REFUSED = {
-    "Linesearch": "lbfgs, or another line search: it assumes that the loss stays the same between steps",
-    "Lookahead": "lookahead: it needs a pair of models in place of θ",
-    "AddNoise": "noisy_sgd or add_noise: its one random key would be shared by all replicates",
-    "DifferentiallyPrivate": "dpsgd: its one random key would be shared by all replicates",
-    "Hutchinson": "sophia: its one random key would be shared by all replicates",
-    "ScheduleFree": "schedule_free: the parameters that it steps are not the model to report",
-}
+from ppjax.tracing import dataflow
 
 
 class SAState(NamedTuple):
@@ -53,8 +44,15 @@ class SA(Learner):
     )
     hyperparameters: dict[str, Any] = dataclasses.field(default_factory=dict, kw_only=True)
 
+    def __post_init__(self) -> None:
+        if callable(self.optimizer):
+            vars(self)["hyperparameters"] = optimizers.with_flags_fixed(self.optimizer, self.hyperparameters)
+        super().__post_init__()
+
     def check(self) -> None:
         super().check()
+        if isinstance(self.optimizer, optax.MultiSteps):
+            vars(self)["optimizer"] = self.optimizer.gradient_transformation()
         if isinstance(self.step_size, optax.GradientTransformation):
             raise PPJaxError("pass a ready-made optax optimiser by keyword: pp.SA(optimizer=...)")
         if callable(self.optimizer) and self.step_size is None:
@@ -67,6 +65,19 @@ class SA(Learner):
         if not callable(self.step_size):
             require_non_negative("step_size", self.step_size)
 
+    def validate(self, problem: Problem) -> None:
+        if self.optimizer is optax.sgd or not callable(self.step_size):
+            return
+
+        def kept(gamma: Array) -> PyTree:
+            state = self._made(gamma).init(problem.theta0)
+            return optimizers.refreshed(state, lambda: self._made(1.0).init(problem.theta0))
+
+        if dataflow.depends_on(kept, 1.0):
+            raise PPJaxError(
+                f"optax's {self._name} reads its step size only at the start; give a number, not a schedule"
+            )
+
     def gamma(self, k: Array) -> Array:
         """The step size of update k."""
         if not callable(self.step_size):
@@ -78,19 +89,10 @@ class SA(Learner):
             raise PPJaxError(f"the schedule {name} branches on the step in Python; use jnp.where") from None
 
     def init(self, problem: Problem, theta: PyTree, k: Array) -> PyTree:
-        state = self._build(k).init(theta)
-        _refuse_unusable(state)
-
-        def widen(path: tuple[Any, ...], leaf: Array) -> Array:
-            # Optax counts in int32, which saturates, and which turns schedules into float32.
-            if jnp.result_type(leaf) != jnp.int32:
-                return leaf
-            is_count = getattr(path[-1], "name", None) == "count"
-            return jnp.asarray(leaf, jnp.int64) + (k - 1 if is_count else 0)
-
-        state = jax.tree.map_with_path(widen, state)
+        optimizers.refuse_unusable(state := self._build(k).init(theta))
+        state = optimizers.counting_from(state, k - 1)
         # Some optimisers start a field in float32, and update it in θ's own precision.
-        stepped = jax.eval_shape(lambda: self.descend(lambda same: same, SAState(theta, state), theta, 1.0, k))
+        stepped = jax.eval_shape(lambda: self.descend(lambda same: same, SAState(theta, state), theta, jnp.ones(()), k))
         return SAState(theta, trees.cast_like(state, stepped.optimizer))
 
     def step(self, problem: Problem, state: PyTree, samples: PyTree, noise: PyTree, k: Array) -> PyTree:
@@ -101,7 +103,10 @@ class SA(Learner):
         self, project: Callable[[PyTree], PyTree], state: SAState, gradient: PyTree, value: Any, k: Array
     ) -> SAState:
         """One projected step of the optimiser along any estimate of the gradient."""
-        updates, optimizer = self._build(k).update(gradient, state.optimizer, state.theta, value=value)
+        made, optimizer = self._build(k), state.optimizer
+        if callable(self.step_size):
+            optimizer = optimizers.refreshed(optimizer, lambda: made.init(state.theta))
+        updates, optimizer = made.update(gradient, optimizer, state.theta, value=value)
         return SAState(project(optax.apply_updates(state.theta, updates)), optimizer)
 
     def iterate(self, state: PyTree) -> PyTree:
@@ -111,12 +116,21 @@ class SA(Learner):
         return {"step_size": self.gamma(k)}
 
     def _build(self, k: Array) -> optax.GradientTransformationExtraArgs:
-        made = self.optimizer(self.gamma(k), **self.hyperparameters) if callable(self.optimizer) else self.optimizer
-        return optax.with_extra_args_support(made)
+        return self._made(self.gamma(k))
 
+    def _made(self, gamma: Any) -> optax.GradientTransformationExtraArgs:
+        made = self.optimizer
+        try:
+            made = made(gamma, **optimizers.as_keywords(self.hyperparameters)) if callable(made) else made
+        except TypeError as error:  # JAX's errors for a tracer that is read in Python are among these
+            cause = str(error).partition("\n")[0]
+            raise PPJaxError(
+                f"cannot build {self._name} from a step size and hyperparameters ({cause}); pass it ready-made"
+            ) from None
+        return optax.with_extra_args_support(
+            made.gradient_transformation() if isinstance(made, optax.MultiSteps) else made
+        )
 
-def _refuse_unusable(state: optax.OptState) -> None:
-    parts = " ".join(re.findall(r"\w+State", str(jax.tree.structure(state))))
-    for part, reason in _REFUSED.items():
-        if part in parts:
-            raise PPJaxError(f"SA cannot use optax's {reason}")
+    @property
+    def _name(self) -> str:
+        return getattr(getattr(self.optimizer, "func", self.optimizer), "__name__", "optimiser")

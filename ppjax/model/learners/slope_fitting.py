@@ -16,8 +16,8 @@ from ppjax.solvers import linear
 
 class WindowState(NamedTuple):
     inner: SAState
-    window: Array  # [history, cause and effect]
-    moments: Array  # of (1, cause, effect), summed over the window
+    window: Any  # of the last steps' rows (1, deployment, effect)
+    moments: Array  # of those rows, summed over the window
     effect: Array  # the last one seen
 
 
@@ -44,20 +44,20 @@ class FitsResponse(SA):
         """The vector whose mean responds to θ."""
         raise NotImplementedError
 
-    def cause(self, deployed: Array, last_effect: Array) -> Array:
-        return deployed
-
-    def long_run(self, slope: Array, size: int) -> Array:
-        """J, from the fitted slope of the effect on the cause."""
-        return slope
-
-    def pull(self, problem: Problem, theta: PyTree, samples: PyTree, effect: Array) -> Array:
+    def pull(self, problem: Problem, theta: PyTree, samples: PyTree, effect: Array, k: Array) -> Array:
         """The gradient of the expected loss in the mean effect."""
         raise NotImplementedError
 
+    def fit(self, state: WindowState, deployed: Array, effect: Array, k: Array) -> tuple[WindowState, Array]:
+        """The state with this step's deployment and effect taken in, and J."""
+        new, old = jnp.concatenate([jnp.ones(1), deployed, effect]), rows.row(state.window, k % self.history)
+        moments = state.moments + jnp.outer(new, new) - jnp.outer(old, old)
+        state = WindowState(state.inner, rows.with_row(state.window, k % self.history, new), moments, effect)
+        return state, linear.regression_slope(moments, len(deployed))
+
     def init(self, problem: Problem, theta: PyTree, k: Array) -> WindowState:
         effect = trees.zeros_like(jax.eval_shape(lambda: self.effect(problem, problem.example())))
-        width = 1 + len(self.cause(trees.flatten(theta), effect)) + len(effect)
+        width = 1 + len(trees.flatten(theta)) + len(effect)
         return WindowState(
             super().init(problem, theta, k), jnp.zeros((self.history, width)), jnp.zeros((width, width)), effect
         )
@@ -71,17 +71,15 @@ class FitsResponse(SA):
     def step(self, problem: Problem, state: WindowState, samples: PyTree, noise: Array, k: Array) -> Any:
         theta, deployed = state.inner.theta, trees.flatten(self.deploy(problem, state, noise, k))
         effect = jax.vmap(lambda z: self.effect(problem, z))(samples).mean(0)
-        cause = self.cause(deployed, state.effect)
-        new, old = jnp.concatenate([jnp.ones(1), cause, effect]), rows.row(state.window, k % self.history)
-        moments = state.moments + jnp.outer(new, new) - jnp.outer(old, old)
-
-        slope = self.long_run(linear.regression_slope(moments, len(cause)), len(deployed))
-        correction = jnp.where(k > self.warmup, (self.pull(problem, theta, samples, effect)[:, None] * slope).sum(0), 0)
+        state, slope = self.fit(state, deployed, effect, k)
+        correction = jnp.where(
+            k > self.warmup, (self.pull(problem, theta, samples, effect, k)[:, None] * slope).sum(0), 0
+        )
         value, gradient = jax.value_and_grad(problem.batch_loss)(theta, samples)
         inner = self.descend(
             problem.project, state.inner, trees.add(gradient, trees.unflatten(correction, theta)), value, k
         )
-        return WindowState(inner, rows.with_row(state.window, k % self.history, new), moments, effect)
+        return state._replace(inner=inner)
 
     def iterate(self, state: WindowState) -> PyTree:
         return state.inner.theta
