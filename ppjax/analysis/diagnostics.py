@@ -77,11 +77,11 @@ def explain(ending: Ending, experiment: Callable[[], Experiment]) -> Iterator[st
                 f"the error levels off at {gap + spread:.3g}, as θ settles near {where}"
             )
         elif (
-            count > 1 and _has_levelled(result.steps, errors[:, own], gap + spread, 0) and _cools(experiment(), result)
+            count >= 8 and _has_levelled(result.steps, errors[:, own], gap + spread, 0) and _cools(experiment(), result)
         ):
             yield (
-                f"the error levels off at {gap + spread:.3g} though the step size falls, as the replicates come to "
-                f"rest at different points, about {spread**0.5:.2g} from {where}"
+                f"the error levels off at {gap + spread:.3g} though the step size falls, as the replicates stay "
+                f"apart, about {spread**0.5:.2g} from {where}"
             )
 
 

@@ -64,11 +64,12 @@ def with_bias(found: Estimate, bias: Any) -> Estimate:
 def fit_slope(steps: np.ndarray, values: Any, confidence: float = CONFIDENCE) -> Estimate:
     """The least-squares slope of log(mean of `values`) on log(steps), for values[…, step, replicate].
 
-    Points on one curve share their replicates, so the error comes from each replicate's
-    influence on the slope, not from the residuals.
+    Points on one curve share their replicates, so the error comes from leaving each replicate out (the jackknife), not
+    from the residuals.
     """
-    xp = namespace(values)
+    xp, others = namespace(values), max(values.shape[-1] - 1, 1)
     centred = np.log(steps) - np.log(steps).mean()
     weights = (centred / (centred**2).sum())[:, None]
     mean = values.mean(-1, keepdims=True)
-    return estimate((weights * (xp.log(mean) + values / mean - 1)).sum(-2), confidence=confidence)
+    pulls = -others * xp.log1p(xp.maximum((1 - values / mean) / others, np.finfo(float).eps - 1))
+    return estimate((weights * (xp.log(mean) + pulls - pulls.mean(-1, keepdims=True))).sum(-2), confidence=confidence)

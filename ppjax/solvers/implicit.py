@@ -21,12 +21,10 @@ def undifferentiated(search: Callable[[], PyTree]) -> PyTree:
     return jax.tree.unflatten(jax.tree.structure(shapes), outputs)
 
 
-def as_root_of(
-    function: Function, x: Array, solve_linear: Callable[[Function, Array], Array], witness: Array | None = None
-) -> Array:
+def as_root_of(function: Function, x: Array, solve: Callable[[Function, Array], Array], witness: Any = 0.0) -> Array:
     """x, with the derivatives that keep `function(x)` at zero as the values that it captures change.
 
-    `witness`, any value of `function`, is never computed. It shows `dataflow` the steps that `function` takes.
+    `witness`, any value of `function`, shows the steps that it takes, and stands for x in a search for jumps.
     """
     program = jax.make_jaxpr(function)(x)
     equation = program.jaxpr  # without the captured values, which may belong to a trace that has ended
@@ -35,14 +33,14 @@ def as_root_of(
         return jax.core.eval_jaxpr(equation, captured, x)[0]
 
     @jax.custom_jvp
-    def implicit_root(x: Array, captured: list[Any], witness: Array | None) -> Array:  # `dataflow` knows this name
+    def implicit_root(x: Array, witness: Any, captured: list[Any]) -> Array:  # `dataflow` knows this name
         return x
 
     @implicit_root.defjvp
     def follow(primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[Array, Array]:
-        x, captured = implicit_root(*primals), primals[1]
-        _, push = jax.jvp(lambda captured: residual(x, captured), (captured,), (tangents[1],))
+        x, captured = implicit_root(*primals), primals[2]
+        _, push = jax.jvp(lambda captured: residual(x, captured), (captured,), (tangents[2],))
         _, slope = jax.linearize(lambda x: residual(x, captured), x)
-        return x, -solve_linear(slope, push)
+        return x, -solve(slope, push)
 
-    return implicit_root(x, list(program.consts), witness)
+    return implicit_root(x, witness, list(program.consts))

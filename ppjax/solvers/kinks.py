@@ -16,6 +16,7 @@ from ppjax.core.trees import Array
 from ppjax.solvers.implicit import Function
 
 _TOLERANCE = 1e-12  # on the length of a line, relative to 1 + ‖x‖∞
+_FARTHEST = 1e10  # relative to 1 + ‖start‖∞; so far out, a ridge that rises for ever would pass for a top
 _SQUEEZE = 3
 _MOST_ENTRIES = 512  # each iteration takes their square in operations
 
@@ -62,7 +63,8 @@ def maximize(objective: Function, start: Array, project: Function | None) -> Arr
     first, length = gradient(start), 0.05 * (1 + jnp.linalg.norm(start))
     walk = _Walk(start, first, jnp.eye(len(start)), _unit(first), length, jnp.zeros(()), length + jnp.inf, jnp.array(0))
     walk = lax.while_loop(moving, step, walk)
-    x = jnp.where((walk.iteration < most) & jnp.isfinite(walk.gradient).all(), walk.x, jnp.nan)
+    is_near = jnp.abs(walk.x).max() < _FARTHEST * (1 + jnp.abs(start).max())
+    x = jnp.where((walk.iteration < most) & jnp.isfinite(walk.gradient).all() & is_near, walk.x, jnp.nan)
     return x if project is None else project(x)
 
 

@@ -25,8 +25,6 @@ class Source(enum.Flag):
     JUMP = enum.auto()  # a step that is taken to be real: a draw whose odds they change, or a loop whose length they do
 
 
-ROOT = "implicit_root"  # a function whose first argument, found by a search, gets its derivative from the others
-
 _DRAWS = frozenset("lt le gt ge floor ceil round sign argmax argmin random_binomial random_poisson".split())
 _STEPS = frozenset("floor ceil round sign rem stop_gradient".split())  # and whatever gives no float
 _OWN_DERIVATIVE = frozenset("custom_jvp_call custom_vjp_call call_hi_primitive".split())
@@ -59,6 +57,12 @@ def propagate(jaxpr: Any, inputs: Sequence[Source], sampling: bool = False) -> l
     return [read(atom) for atom in jaxpr.outvars]
 
 
+def is_root(equation: JaxprEqn) -> bool:
+    """Whether its first operand, found by a search, gets its derivative from the others."""
+    is_custom = equation.primitive.name == "custom_jvp_call"
+    return is_custom and equation.params["call_jaxpr"].jaxpr.debug_info.func_name == "implicit_root"
+
+
 def union(sources: Sequence[Source]) -> Source:
     return functools.reduce(operator.or_, sources, Source.NONE)
 
@@ -66,7 +70,7 @@ def union(sources: Sequence[Source]) -> Source:
 def _through(equation: JaxprEqn, inputs: list[Source], sampling: bool) -> list[Source]:
     name, params, together = equation.primitive.name, equation.params, union(inputs)
     if name in _OWN_DERIVATIVE:
-        return [_through_own_derivative(params, inputs)] * len(equation.outvars)
+        return [_through_own_derivative(params, union(inputs[is_root(equation) :]))] * len(equation.outvars)
     inner = [] if name == "custom_linear_solve" else list(jaxprs_in_params(params))
     if name == "scan":
         constants, carried = scan_sizes(params)
@@ -96,14 +100,12 @@ def _through(equation: JaxprEqn, inputs: list[Source], sampling: bool) -> list[S
     return [together if is_float and not is_step else _stepped(together) for is_float in floats]
 
 
-def _through_own_derivative(params: Any, inputs: list[Source]) -> Source:
+def _through_own_derivative(params: Any, together: Source) -> Source:
     """JAX's rules and ppjax's are right. A user's may pass straight through a step."""
     if "_prim" in params:  # jax ≥ 0.11
-        is_trusted, name = type(params["_prim"]).__module__.startswith(("jax._src.numpy", "jax._src.nn")), ""
+        is_trusted = type(params["_prim"]).__module__.startswith(("jax._src.numpy", "jax._src.nn"))
     else:
-        source = params["call_jaxpr"].jaxpr.debug_info
-        is_trusted, name = (source.func_filename or "").startswith(_TRUSTED), source.func_name
-    together = union(inputs[name == ROOT :])
+        is_trusted = (params["call_jaxpr"].jaxpr.debug_info.func_filename or "").startswith(_TRUSTED)
     return together if is_trusted else together | _stepped(together)
 
 

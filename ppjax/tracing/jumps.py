@@ -15,6 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jax.custom_derivatives import SymbolicZero
+from jax.extend.core import JaxprEqn
 
 from ppjax.core import random, trees
 from ppjax.core.errors import NoDerivative
@@ -84,8 +85,16 @@ def _flaw(function: Function, like: PyTree) -> _Flaw:
     if (verdict := _verdicts.get(program.fingerprint.digest)) is None:
         captured = [jax.typeof(value) for value in closed.consts if trees.is_traced(value)]
         with jax.core.eval_context():
-            verdict = _verdicts.put(program.fingerprint.digest, _search(program, captured, inputs))
+            quick = traces.Program(programs.edited(closed, _without_search), program.inputs)
+            verdict = _verdicts.put(program.fingerprint.digest, _search(quick, captured, inputs))
     return verdict
+
+
+def _without_search(equation: JaxprEqn) -> JaxprEqn:
+    """A root jumps where its equation does. With made-up numbers, the search for it would be slow, or fail."""
+    if not dataflow.is_root(equation) or equation.invars[1].aval != equation.outvars[0].aval:
+        return equation
+    return equation.replace(primitive=lax.copy_p, invars=equation.invars[1:2], params={})
 
 
 def _search(program: traces.Program, captured: Sequence[Any], inputs: Sequence[Any]) -> _Flaw:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 import jax
-from jax.extend.core import JaxprEqn, Literal, jaxprs_in_params
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, jaxprs_in_params
 
 # Given an equation, its inputs, and a function that evaluates it as it stands, give its outputs.
 Rule: TypeAlias = Callable[[JaxprEqn, list[Any], Callable[..., list[Any]]], list[Any]]
@@ -46,6 +46,18 @@ def equations(jaxpr: Any) -> Iterator[JaxprEqn]:
         yield equation
         for inner in jaxprs_in_params(equation.params):
             yield from equations(inner)
+
+
+def edited(program: Any, edit: Callable[[JaxprEqn], JaxprEqn]) -> Any:
+    """A jaxpr, closed or not, with `edit` applied to every equation in it. Any other parameter stays as it is."""
+    if type(program) is tuple:
+        return tuple(edited(part, edit) for part in program)
+    if type(program) not in (ClosedJaxpr, Jaxpr):
+        return program
+    if (inner := getattr(program, "jaxpr", program)) is not program:
+        return ClosedJaxpr(edited(inner, edit), program.consts)
+    inside = (it.replace(params={name: edited(at, edit) for name, at in it.params.items()}) for it in program.eqns)
+    return program.replace(eqns=[edit(equation) for equation in inside])
 
 
 def operations(function: Callable[..., Any], *args: Any) -> list[str]:

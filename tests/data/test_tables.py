@@ -120,3 +120,20 @@ def test_a_mark_that_may_be_decimal_or_thousands_must_be_settled(saved):
 def test_what_cannot_be_read_is_named(text, message, saved):
     with pytest.raises(pp.PPJaxError, match=message):
         agents(saved(text))
+
+
+def test_a_row_that_holds_the_labels_name_is_not_taken_for_the_header(saved):
+    lines = [f"{i},{line}" for i, line in enumerate(labels("n", "y").splitlines()[1:])]
+    for header in ",a,b,y", "a,b,y":
+        assert np.array_equal(agents(saved("\n".join([header, *lines])), label="y").features.rows, X)
+
+
+def test_an_identifier_is_left_out_unless_it_is_strategic():
+    values, y = np.arange(12.0) ** 2 % 7, np.arange(12) % 2
+    frame = pd.DataFrame(
+        {"n": range(1, 13), "a": values, "clientID": 50 - 3 * np.arange(12), "paid": range(5, 17), "default": y}
+    )
+    with pytest.warns(pp.PPJaxWarning, match="identifier") as caught:
+        assert np.array_equal(agents(frame).features.rows, frame[["a", "paid"]])
+    assert [str(note.message).split("'")[1] for note in caught] == ["n", "clientID"]
+    assert agents(frame, strategic="n", ignore="clientID").features.rows.shape == (12, 3)

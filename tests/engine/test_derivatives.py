@@ -101,12 +101,12 @@ class Coin(pp.Chain):
         return self.size * noise
 
 
-def test_a_parameter_behind_a_discrete_draw_is_refused_and_others_are_not():
+def test_a_parameter_behind_a_discrete_draw_gets_differences_and_no_blind_derivative():
     def factory(odds=0.25, size=2.0):
         return pp.Experiment(pp.Problem(pp.SquaredLoss(), Coin(odds, size), 0.0, target=0.0), pp.SA(1.0))
 
-    with pytest.raises(pp.PPJaxError, match="odds of a discrete draw"):
-        pp.gradient(factory, {"odds": 0.25}, steps=3)
+    slope = pp.gradient(factory, {"odds": 0.25}, steps=3, replicates=2000).gradient["odds"]
+    assert_within_error(slope.mean, 2.0**2, slope.stderr)
     slope = pp.gradient(factory, {"size": 2.0}, steps=3, replicates=2000).gradient["size"]
     assert_within_error(slope.mean, 2 * 0.25 * 2, slope.stderr)
 
@@ -116,8 +116,8 @@ def test_a_parameter_behind_a_discrete_draw_is_refused_and_others_are_not():
             pp.Problem(pp.SquaredLoss(), pp.Immediate(law), 0.0, target=0.5), pp.SA(pp.InverseTime(c0))
         )
 
-    with pytest.raises(pp.PPJaxError, match="odds of a discrete draw"):
-        pp.gradient(through_theta, {"c0": 1.0}, steps=3)
+    with jax.enable_x64(True), pytest.raises(pp.PPJaxError, match="odds of a discrete draw"):
+        jax.grad(lambda c0: pp.simulate(through_theta(c0), 0, steps=3, replicates=8).mse[-1])(1.0)
 
 
 def test_tuning_comes_within_five_percent_of_the_exact_optimum():

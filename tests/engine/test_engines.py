@@ -60,7 +60,7 @@ def test_an_operation_that_the_kernel_lacks_is_named_and_the_scan_runs(tmp_path,
         return (theta - jnp.fft.fft(jnp.stack([z, z])).real[0] / 2) ** 2 / 2
 
     experiment = pp.presets.gaussian()
-    experiment = experiment.replace(problem=experiment.problem.replace(loss=loss, target=0.0))
+    experiment = experiment.replace(problem=experiment.problem.replace(loss=loss, target=None))
     with pytest.raises(pp.PPJaxError, match=r"kernel engine cannot take .*(fft|complex)"):
         run(experiment, engine="kernel")
     assert run(experiment, out=tmp_path / "short").engine == pp.load(tmp_path / "short").engine == "scan"

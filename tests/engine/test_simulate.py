@@ -188,6 +188,19 @@ def test_the_target_may_be_given_moving_or_absent():
         pp.stable_point(pp.Problem(pp.SquaredLoss(), Drifting(), 0.0))
 
 
+@pytest.mark.parametrize("dtype", [int, bool, "float32"])
+def test_a_state_takes_the_type_that_its_steps_give_it(dtype):
+    class Counts(pp.Chain):
+        def init(self, key, theta):
+            return jnp.zeros(2, dtype)
+
+        def step(self, state, theta, noise, context):
+            return state + 0.1 + 0 * theta
+
+    problem = pp.Problem(pp.SquaredLoss(), Counts(), np.zeros(2), target=None)
+    np.testing.assert_allclose(thetas(pp.Experiment(problem, pp.SA(1.0)), steps=3)[-1], 0.3, rtol=1e-14)
+
+
 def test_diverged_replicates_are_counted_and_stay_in_the_mean():
     with pytest.warns(pp.PPJaxWarning, match=r"4 of 4 replicates diverged \(numbers 0, 1, 2, 3\)"):
         result = pp.simulate(pp.presets.gaussian(eps=3, rho=1), 0, steps=5000, replicates=4)

@@ -82,6 +82,12 @@ def test_decoupled_descent_reaches_the_joint_minimum_and_its_path_can_be_drawn()
     np.testing.assert_allclose([drawn["learner"], drawn["stable point"]], [[-1, 0], [7.727, 7.727]], atol=0.02)
 
 
+def test_stateful_perfgd_converges():
+    experiment = pp.presets.gradual(learner="stateful_perfgd", target="optimal", A=(-0.4, -1.0), batch=5)
+    errors = pp.run(experiment, steps=100_000, replicates=16, save_at=[1000, 10_000], progress=False).mse
+    assert (errors[1:] < errors[:-1] / 3).all()
+
+
 def test_the_stateful_forms_get_closer_against_slow_agents():
     ends = end_points(pp.presets.gradual, ["perfgd", "stateful_perfgd", "dfo", "dfo_lambda"], 400_000)
     errors = {name: ((end - 1 / np.array([0.4, 0.6, 0.8, 1, 1.2])) ** 2).sum(1).mean() for name, end in ends.items()}
@@ -159,7 +165,11 @@ def test_the_metrics_of_the_optimum():
 def test_accuracy_and_the_cost_of_moving():
     (x, y), theta, eps = clusters(), np.array([1.0, -0.5, 0.2]), np.linspace(0.5, 1, 40)
     problem = population(pp.QuadraticUtility(pp.PerAgent(eps))).problem.replace(theta0=theta)
-    metrics = {"accuracy": "accuracy", "by_label": "cost_by_label", "by_half": pp.cost_by_group(np.arange(40) // 20, 2)}
+    metrics = {
+        "accuracy": "accuracy",
+        "by_label": "cost_by_label",
+        "by_half": pp.cost_by_group(["first"] * 20 + ["last"] * 20),
+    }
     saved = pp.simulate(pp.Experiment(problem, pp.SA(0.0)), 0, steps=100, save_at=[], metrics=metrics).values
     costs = eps * (theta @ theta) / 2
     assert saved["accuracy"].item() == pytest.approx(np.mean(((x + np.outer(eps, theta)) @ theta > 0) == y))

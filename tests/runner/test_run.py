@@ -48,7 +48,7 @@ def test_a_run_stops_at_the_precision_asked_for_or_says_that_it_did_not():
 
 def test_the_files_hold_the_result_and_how_it_was_made(tmp_path):
     def factory(name, batch):
-        return pp.presets.gaussian(batch=batch)
+        return pp.presets.gaussian(batch=batch, zbar=len(name))
 
     sweep = {"name": ["=1+1", r"$\bad{$ <b>"], "batch": [1, 2]}
     result = run(factory, 7, sweep=sweep, metrics={"pair": lambda now: {"a": now.theta * np.ones(2)}}, out=tmp_path)

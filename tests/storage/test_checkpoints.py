@@ -84,7 +84,7 @@ def test_tiles_that_stopped_at_different_steps_go_on_as_one(experiment, tmp_path
         it for path in tmp_path.glob("*/*.npz") for it in json.loads(np.load(path)["index"].tobytes())["records"]
     ]
     assert sorted(it["done"] for it in records)[-4:] == [304, 608, 912, 1000]
-    assert set(records[0]) == {"point", "first", "count", "done", "steps", "saved", "state"}
+    assert set(records[0]) == {"point", "first", "count", "done", "steps", "saved", "state", "ends"}
     assert "learner/theta" in [name for name, _, _ in records[0]["state"]]
 
     work.clear()

@@ -29,7 +29,7 @@ def test_any_name_of_theta_or_of_a_swept_key(tmp_path):
 
     def build(**keys):
         theta0 = {name: np.zeros(2, jnp.bfloat16) for name in NAMES}
-        agents = pp.Immediate(pp.Gaussian(1.0, lambda theta: 0.0))
+        agents = pp.Immediate(pp.Gaussian(1 / keys["a/b"], lambda theta: 0.0))
         return pp.Experiment(pp.Problem(loss, agents, theta0, target=None), pp.SA(0.1))
 
     metrics = {"theta": "theta", "odd": lambda now: {"a.b": 1, "a": {"b": 2}, "none": jnp.zeros((0, 2))}}

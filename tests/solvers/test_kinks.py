@@ -1,0 +1,27 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from scipy import optimize
+
+from ppjax.solvers import kinks
+
+pytestmark = pytest.mark.usefixtures("x64")
+
+
+@pytest.mark.parametrize(("size", "box"), [(1, None), (12, None), (5, 0.3)])
+def test_least_absolute_deviations_agree_with_a_linear_programme(size, box):
+    rng = np.random.default_rng(size)
+    x = rng.normal(size=(81, size)) * np.geomspace(1, 30, size)
+    y = x @ rng.normal(size=size) + rng.standard_t(2, 81)
+    bounds = [(box and -box, box)] * size + [(0, None)] * 162
+    exact = optimize.linprog(
+        np.r_[np.zeros(size), np.ones(162)], A_eq=np.c_[x, np.eye(81), -np.eye(81)], b_eq=y, bounds=bounds
+    )
+    project = box and (lambda theta: jnp.clip(theta, -box, box))
+    found = jax.jit(lambda start: kinks.maximize(lambda theta: -jnp.abs(x @ theta - y).sum(), start, project))
+    np.testing.assert_allclose(found(np.zeros(size)), exact.x[:size], atol=1e-8)
+
+
+def test_an_unbounded_function_gives_nan():
+    assert np.isnan(kinks.maximize(lambda x: 2 * x[0] - jnp.abs(x).sum(), jnp.zeros(2), None)).all()
