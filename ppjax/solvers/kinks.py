@@ -16,6 +16,7 @@ from ppjax.core.trees import Array
 from ppjax.solvers.implicit import Function
 
 _TOLERANCE = 1e-12  # on the length of a line, relative to 1 + ‖x‖∞
+_NEAR = 1e-7  # the same; along a ridge, rounding may let it get little closer
 _FARTHEST = 1e10  # relative to 1 + ‖start‖∞; so far out, a ridge that rises for ever would pass for a top
 _SQUEEZE = 3
 _MOST_ENTRIES = 512  # each iteration takes their square in operations
@@ -28,7 +29,8 @@ class _Walk(NamedTuple):
     direction: Array
     length: Array
     taken: Array  # steps along this line
-    covered: Array  # by the last line
+    covered: Array  # by the last line, relative to 1 + ‖x‖∞
+    near: Array  # how many lines have been that short
     iteration: Array
 
 
@@ -39,7 +41,7 @@ def maximize(objective: Function, start: Array, project: Function | None) -> Arr
             f"a function with kinks is solved for up to {_MOST_ENTRIES} unknowns, and this one has {len(start):,}; "
             "smooth it, as softplus does a hinge"
         )
-    gradient, most = jax.grad(objective), 600 + 300 * len(start)
+    gradient, most = jax.grad(objective), 1000 + 500 * len(start)
     if project is not None:
         start = project(start)
         gradient = _leading_back(objective, project, 1e-3 + jnp.linalg.norm(gradient(start)))
@@ -50,18 +52,17 @@ def maximize(objective: Function, start: Array, project: Function | None) -> Arr
         onward = walk._replace(x=x, length=walk.length * jnp.where(taken > 2, 1.3, 1), taken=taken, iteration=count)
         change = _unit((slope - walk.gradient) @ walk.space)
         space = walk.space - (1 - 1 / _SQUEEZE) * jnp.outer(walk.space @ change, change)
-        length, covered = (
-            walk.length * jnp.where(taken == 1, 0.95, 1),
-            taken * walk.length * jnp.abs(walk.direction).max(),
-        )
-        turned = _Walk(x, slope, space, space @ _unit(slope @ space), length, 0 * taken, covered, count)
+        length = walk.length * jnp.where(taken == 1, 0.95, 1)
+        covered = taken * walk.length * jnp.abs(walk.direction).max() / (1 + jnp.abs(x).max())
+        direction, near = space @ _unit(slope @ space), walk.near + (covered < _NEAR)
+        turned = _Walk(x, slope, space, direction, length, 0 * taken, covered, near, count)
         return trees.where(trees.dot(slope, walk.direction) > 0, onward, turned)
 
     def moving(walk: _Walk) -> Array:
-        return (walk.covered > _TOLERANCE * (1 + jnp.abs(walk.x).max())) & (walk.iteration < most)
+        return (walk.covered > _TOLERANCE) & (walk.near < 30 * (1 + len(start))) & (walk.iteration < most)
 
-    first, length = gradient(start), 0.05 * (1 + jnp.linalg.norm(start))
-    walk = _Walk(start, first, jnp.eye(len(start)), _unit(first), length, jnp.zeros(()), length + jnp.inf, jnp.array(0))
+    first, length, zero = gradient(start), 0.05 * (1 + jnp.linalg.norm(start)), jnp.zeros(())
+    walk = _Walk(start, first, jnp.eye(len(start)), _unit(first), length, zero, zero + jnp.inf, zero, zero)
     walk = lax.while_loop(moving, step, walk)
     is_near = jnp.abs(walk.x).max() < _FARTHEST * (1 + jnp.abs(start).max())
     x = jnp.where((walk.iteration < most) & jnp.isfinite(walk.gradient).all() & is_near, walk.x, jnp.nan)

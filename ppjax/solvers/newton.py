@@ -116,8 +116,9 @@ def _newton(function: Function, guess: Array, follow_flow: Array, width: Array |
         # A Jacobian costs an evaluation a column, so one that works this well is used again.
         stale = norm(value) < before / 50
         slope = lax.cond(stale | ~better, lambda: search.jacobian, jacobian)
+        slope = jnp.where(jnp.isfinite(slope).all(), slope, jnp.eye(len(guess)))  # a plain step leaves a cusp
         # Mirroring the most negative eigenvalue turns Newton's step downstream.
-        shift = jnp.where(follow_flow, jnp.maximum(-2 * jnp.linalg.eigvals(jnp.nan_to_num(slope)).real.min(), 0), 0)
+        shift = jnp.where(follow_flow, jnp.maximum(-2 * jnp.linalg.eigvals(slope).real.min(), 0), 0)
         direction, singular = _least_squares(slope + shift * jnp.eye(len(guess)), -value)
 
         accepted = _Search(search.x + step, value, slope, direction, jnp.ones(()), shift > 0, singular, stale, count)

@@ -99,7 +99,7 @@ def test_a_metric_that_jumps_is_refused_only_if_it_is_used_and_a_harmless_branch
 
 
 def test_tuning_raises_accuracy():
-    def build(step: float = 30.0):
+    def build(step: float = 3.0):
         return population(learner=pp.SA(step), active=4)
 
     tuning = pp.tune(build, ["step"], steps=60, replicates=32, metric="accuracy", iterations=20, progress=False)

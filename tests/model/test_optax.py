@@ -35,7 +35,7 @@ SPECIAL = {
     "inject_stateful_hyperparams": lambda: optax.inject_hyperparams(optax.adam)(0.1),
     "reduce_on_plateau": lambda: optax.chain(optax.sgd(5.0), optax.contrib.reduce_on_plateau(patience=1)),
 }
-REFUSED = "lbfgs", "linesearch", "lookahead", "nois", "dpsgd", "private", "sophia", "schedule_free"
+REFUSED = "lbfgs", "linesearch", "lookahead", "nois", "dpsgd", "private", "sophia", "schedule_free", "sam"
 EXPORTED = {
     name: function
     for module in (optax, optax.contrib)

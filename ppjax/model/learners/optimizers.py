@@ -21,6 +21,7 @@ _REFUSED = {
     "AddNoise": "noisy_sgd or add_noise: its one random key would be shared by all replicates",
     "DifferentiallyPrivate": "dpsgd or its aggregate: its one random key would be shared by all replicates",
     "Hutchinson": "sophia: its one random key would be shared by all replicates",
+    "SAMState": "sam: between its updates, the parameters that it steps are not the model to report",
     "ScheduleFree": "schedule_free: the parameters that it steps are not the model to report",
 }
 
@@ -61,8 +62,10 @@ def counting_from(state: optax.OptState, done: Array) -> optax.OptState:
     def skip(part: Any) -> Any:
         return part._replace(count=part.count + done) if _is_schedule(part) else part
 
-    wide = jax.tree.map(lambda leaf: jnp.int64(leaf) if jnp.result_type(leaf) == jnp.int32 else leaf, state)
-    return jax.tree.map(skip, wide, is_leaf=_is_schedule)
+    def widen(part: Any) -> Any:
+        return jnp.int64(part) if not _needs_int32(part) and jnp.result_type(part) == jnp.int32 else part
+
+    return jax.tree.map(skip, jax.tree.map(widen, state, is_leaf=_needs_int32), is_leaf=_is_schedule)
 
 
 def refreshed(state: optax.OptState, new: Callable[[], optax.OptState]) -> optax.OptState:
@@ -94,6 +97,10 @@ def _takes_a_tracer(factory: Callable[..., Any], hyperparameters: Mapping[str, A
 
 def _is_fixed(leaf: Any) -> bool:
     return isinstance(leaf, _Fixed)
+
+
+def _needs_int32(part: Any) -> bool:
+    return isinstance(part, optax.contrib.ReduceLROnPlateauState)
 
 
 def _is_schedule(part: Any) -> bool:
