@@ -154,7 +154,8 @@ class _Flat(NamedTuple):
         return dataflow.Source.STEP in dataflow.union(jax.tree.leaves(found))
 
     def _along(self, x: Array, gradient: Array) -> Array:
-        return gradient if self.problem.projection is None else x - self.project(x - gradient)
+        """The step is from the nearest allowed point, or else the residual would be flat outside."""
+        return gradient if self.problem.projection is None else x - self.project(self.project(x) - gradient)
 
 
 def _rough(flat: _Flat, rules: Quadrature, start: Array, kinked: bool) -> tuple[Root, Array]:

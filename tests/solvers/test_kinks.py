@@ -25,3 +25,18 @@ def test_least_absolute_deviations_agree_with_a_linear_programme(size, box):
 
 def test_an_unbounded_function_gives_nan():
     assert np.isnan(kinks.maximize(lambda x: 2 * x[0] - jnp.abs(x).sum(), jnp.zeros(2), None)).all()
+
+
+@pytest.mark.parametrize("ball", [False, True])
+def test_a_constrained_solve_from_any_start_agrees_with_projected_steps(ball):
+    def project(theta):
+        return theta * 2 / jnp.maximum(jnp.linalg.norm(theta), 2) if ball else jnp.clip(theta, -2, 2)
+
+    rng = np.random.default_rng(0)
+    for _ in range(20):
+        mean, shift, theta = 2 * rng.normal(size=3), 0.15 * rng.normal(size=(3, 3)), 20 * rng.normal(size=3)
+        problem = pp.Problem(pp.SquaredLoss(), pp.Immediate(pp.Gaussian(mean, shift)), theta, projection=project)
+        for _ in range(200):
+            theta = mean + shift @ theta
+            theta = theta * 2 / max(np.linalg.norm(theta), 2) if ball else np.clip(theta, -2, 2)
+        np.testing.assert_allclose(pp.stable_point(problem).theta, theta, atol=1e-9)
