@@ -12,6 +12,7 @@ from tests.helpers import SIGMAS, assert_within_error, gap_in_errors
 from tests.own_problems import PROBLEMS
 
 STEPS = 150
+QUICK = "a sale", "a quantile", "lognormal", "a backlog", "rivals", "a hinge", "a norm as cost", "a quartic cost"
 pytestmark = pytest.mark.filterwarnings("ignore:the target is known only")
 
 
@@ -28,7 +29,11 @@ def stable(own):
     return ends.mean(0), (ends.var(0).sum() / 32) ** 0.5 + ends.var(0).sum()
 
 
-def test_a_run_follows_a_plain_loop_and_is_measured_from_the_stable_point(own):
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[] if name in QUICK else pytest.mark.thorough) for name in PROBLEMS]
+)
+def test_a_run_follows_a_plain_loop_and_is_measured_from_the_stable_point(name):
+    own = PROBLEMS[name]
     metrics = {"theta": "theta", "target": lambda now: now.target}
     result = pp.run(own.experiment(own.p), steps=STEPS, replicates=1000, metrics=metrics, progress=False)
     ours, theirs = result.values["theta"][-1].reshape(1000, -1), own.loop(own.p, STEPS, 1000)

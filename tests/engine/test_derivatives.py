@@ -1,5 +1,3 @@
-import sys
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -135,7 +133,7 @@ def test_tuning_comes_within_five_percent_of_the_exact_optimum():
 @pytest.mark.parametrize("numbers", [1, 9], ids=["forward", "reverse"])
 def test_a_gradient_is_the_same_on_any_number_of_cores(numbers, monkeypatch):
     def on(cores):
-        monkeypatch.setattr(sys.modules["ppjax.engine.gradient"], "default_workers", lambda: cores)
+        monkeypatch.setattr("ppjax.engine.gradient.default_workers", lambda: cores)
         return pp.gradient(
             lambda eps: pp.presets.gaussian(eps=eps.mean()), {"eps": np.full(numbers, 0.2)}, steps=20, replicates=43
         )

@@ -79,6 +79,7 @@ def test_a_sweep_goes_on_between_the_threads_and_another_engine_with_more_replic
     np.testing.assert_allclose(found.values["mse"], expected.values["mse"], rtol=1e-9)
 
 
+@pytest.mark.thorough
 def test_a_wide_tiles_saves_all_arrive():
     options = {"steps": 90, "replicates": 4200, "save_at": range(90), "workers": 1}
     with on_gpu():
@@ -86,6 +87,7 @@ def test_a_wide_tiles_saves_all_arrive():
     np.testing.assert_allclose(found.values["mse"], run(engine="scan", **options).values["mse"], rtol=1e-4, atol=1e-3)
 
 
+@pytest.mark.thorough
 def test_the_contract_holds():
     with on_gpu() as launches:
         pp.check_contract(population(active=4), steps=10, engine="kernel")

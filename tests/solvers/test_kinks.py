@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from scipy import optimize
 
+import ppjax as pp
 from ppjax.solvers import kinks
 
 pytestmark = pytest.mark.usefixtures("x64")

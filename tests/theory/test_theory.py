@@ -116,6 +116,7 @@ def test_the_prediction_carries_the_agents_lag_on_the_svm_preset(settings):
     np.testing.assert_allclose(prediction.mse[late], result.mse[late], rtol=0.15)
 
 
+@pytest.mark.thorough
 def test_the_prediction_for_the_credit_problem(credit_data):
     prediction = pp.predict(
         pp.presets.credit(data=credit_data, utility="logistic"), steps=3e6, save_at=[5e5, 1e6, 1.5e6]
