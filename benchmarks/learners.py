@@ -71,29 +71,28 @@ def _lazy(kind: str, sample: Sampler, rng: np.random.Generator, steps: int) -> n
     return deployed
 
 
-def _long_run_slope(deployments: np.ndarray, effects: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    def centred(*columns: np.ndarray) -> np.ndarray:
-        table = np.hstack(columns)
-        return np.sqrt(weights)[:, None] * (table - np.average(table, 0, weights))
-
-    instruments = centred(deployments[2:], deployments[1:-1], effects[:-2])
-    causes = instruments @ np.linalg.lstsq(instruments, centred(deployments[2:], effects[1:-1]))[0]
-    slope = np.linalg.lstsq(causes, centred(effects[2:]))[0].T
+def _long_run_slope(moments: np.ndarray) -> np.ndarray:
+    """From the products of 1, the last θ, the f before last, θ, the last f, and f. The 2nd to 4th are instruments."""
+    spread = moments[1:, 1:] - np.outer(moments[0, 1:], moments[0, 1:]) / moments[0, 0]
+    across = spread[: 3 * D, 2 * D :]
+    explained = across.T @ np.linalg.lstsq(spread[: 3 * D, : 3 * D], across)[0]
+    slope = np.linalg.lstsq(explained[: 2 * D, : 2 * D], explained[: 2 * D, 2 * D :])[0].T
     return np.linalg.solve(np.eye(D) - slope[:, D:], slope[:, :D])
 
 
 def _fitted(kind: str, sample: Sampler, rng: np.random.Generator, steps: int) -> np.ndarray:
-    theta, deployments, effects, weights = np.zeros(D), [], [], np.zeros(0)
+    theta, deployments, effects, moments = np.zeros(D), [], [], np.zeros((1 + 5 * D, 1 + 5 * D))
     for k in range(1, steps + 1):
         deployments.append(theta + RADIUS * rng.normal(size=D))
         z = sample(deployments[-1])
         effects.append(last := z.mean(0))
         gradient = _gradient(theta, z)
         if kind == "stateful_perfgd" and k > 2:
-            weights = np.append((1 - 1 / max(HISTORY, (k - 1) / 2)) * weights, 1)
+            row = np.hstack([1, deployments[-2], effects[-3], deployments[-1], effects[-2], last])
+            moments = (1 - 1 / max(HISTORY, (k - 1) / 2)) * moments + np.outer(row, row)
         if k > WARMUP:
             if kind == "stateful_perfgd":
-                slope = _long_run_slope(np.array(deployments), np.array(effects), weights)
+                slope = _long_run_slope(moments)
             else:
                 causes, seen = np.array(deployments[-HISTORY:]), np.array(effects[-HISTORY:])
                 slope = (seen - seen.mean(0)).T @ np.linalg.pinv((causes - causes.mean(0)).T)
