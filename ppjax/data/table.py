@@ -69,6 +69,8 @@ def read_table(
         return _from_file(path, version, str(label), ignore, decimal, kept)
     if is_traced((data, label)):
         return Table(data, 1.0 * (label > 0), tuple(map(str, range(data.shape[1]))))
+    if isinstance(data, list) and len(set(map(np.size, data))) > 1:
+        raise PPJaxError("the rows of data differ in length")
     if np.ndim(data) != 2:
         raise PPJaxError(
             f"data must have a row for each agent and a column for each feature, not shape {np.shape(data)}"

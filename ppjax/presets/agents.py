@@ -79,7 +79,9 @@ def _capped_score(cap: Any, theta: Any, x: Any) -> Any:
 def _fill(model: Any, theta0: Any) -> Any:
     """`theta0` in the shape of `model`: one number for every entry, or one for each."""
     theta0 = as_leaves(list(theta0) if isinstance(theta0, tuple) else theta0, "theta0")
-    if isinstance(theta0, dict):
+    if isinstance(theta0, dict | list):
+        if not trees.are_alike(theta0, model):
+            raise PPJaxError(f"theta0 must be shaped as θ is, {trees.shapes(model)}, but is {trees.shapes(theta0)}")
         return theta0
     if np.size(theta0) == 1:
         return jax.tree.map(lambda leaf: np.zeros(leaf.shape) + theta0.reshape(()), model)

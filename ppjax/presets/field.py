@@ -7,6 +7,7 @@ import numpy as np
 from jax.tree_util import Partial
 
 from ppjax.core import trees
+from ppjax.core.errors import PPJaxError
 from ppjax.core.node import as_leaves
 from ppjax.core.trees import Array, PyTree
 from ppjax.core.validation import require_count, require_non_negative
@@ -39,6 +40,18 @@ def _clip(low: float, high: float, theta: Array) -> Array:
 
 def _problem(loss: Any, law: Distribution, theta0: Any, *box: float) -> Problem:
     return Problem(loss, Immediate(law), theta0, projection=Partial(_clip, *box) if box else None)
+
+
+def _numbers(name: str, value: Any) -> Any:
+    if isinstance(numbers := as_leaves(list(value) if isinstance(value, tuple) else value, name), dict | list):
+        raise PPJaxError(f"{name} must be a number or a list of them, but got {value!r}")
+    return numbers
+
+
+def _entries(name: str, value: Any, count: int) -> Any:
+    if np.shape(numbers := _numbers(name, value)) not in ((), (1,), (count,)):
+        raise PPJaxError(f"{name} must be one number or {count:,} of them, but has shape {np.shape(numbers)}")
+    return np.ones(count) * numbers
 
 
 def _at_rate(curvature: Any, first_step: float) -> dict[str, Any]:
@@ -102,7 +115,7 @@ def ridge(*, eps: float = 5 / 3, l2: float = 10 / 3, sigma: float = 2.033) -> Se
 def regression(*, d: int = 20, eps: float = 1.0, variances: Any = 1.0, sigma: float = 0.1) -> Setup:
     """Least squares with x ∼ N(0, diag(variances)) and y = βᵀx + eps·βᵀθ + N(0, sigma²), where β = 1/√d."""
     d = require_count("d", d, most=300)
-    beta, variances = np.full(d, d**-0.5), np.ones(d) * as_leaves(variances, "variances")
+    beta, variances = np.full(d, d**-0.5), _entries("variances", variances, d)
     problem, mu = (
         _problem(SquaredLoss(), ShiftedLabel(beta, eps * beta, variances, sigma), np.zeros(d)),
         variances.min(),
@@ -115,8 +128,10 @@ def regression(*, d: int = 20, eps: float = 1.0, variances: Any = 1.0, sigma: fl
 @preset(steps=100_000, replicates=100)
 def gradual(*, A: Any = (-0.4, -0.6, -0.8, -1.0, -1.2), b: Any = 2.0, sigma: float = 0.1, delta: float = 0.1) -> Setup:
     """ℓ = −θᵀz, about a mean that moves a share delta of the way to Aθ + b each round. A may be its diagonal."""
-    slope = np.ones(1) * as_leaves(list(A) if isinstance(A, tuple) else A, "A")
-    agents = GradualMean(Gaussian(np.ones(len(slope)) * as_leaves(b, "b"), slope, sigma), delta)
+    slope = np.ones(1) * _numbers("A", A)
+    if not slope.size or slope.shape[1:] not in ((), slope.shape[:1]):
+        raise PPJaxError(f"A must be a square matrix or its diagonal, but got {A!r}")
+    agents = GradualMean(Gaussian(_entries("b", b, len(slope)), slope, sigma), delta)
     slowest = abs(slope if slope.ndim == 1 else trees.namespace(slope).linalg.eigvalsh(slope)).min()
     return Setup(Problem(_lost_revenue, agents, np.zeros(len(slope))), **_at_rate(slowest, 0.02), radius=2.0)
 

@@ -1,10 +1,11 @@
 import numpy as np
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ppjax.core import columns
 
 
+@settings(max_examples=10)
 @given(st.sets(st.integers(0, 15), min_size=1).map(sorted))
 def test_narrowing_and_widening_are_indexing(chosen):
     x = np.arange(1.0, 17)

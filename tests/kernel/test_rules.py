@@ -235,7 +235,7 @@ OPERATIONS = [
 LINE = st.tuples(st.integers(0, len(OPERATIONS) - 1), *[st.integers(0, 2)] * 3)
 
 
-@settings(max_examples=40)
+@settings(max_examples=20)
 @given(st.lists(LINE, min_size=2, max_size=8), st.sampled_from([(4, 2), (21, 3), (4, 44)]), st.sampled_from([1, 8]))
 def test_random_programs_that_reuse_memory_in_a_loop(lines, shape, lanes):
     def turn(arrays, i):

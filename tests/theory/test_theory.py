@@ -104,7 +104,10 @@ def test_a_users_linear_problem_in_several_dimensions_is_predicted_exactly():
     assert_within_error(result.mse, prediction.mse, result.stderr)
 
 
-@pytest.mark.parametrize("settings", [{"alpha": 0.05}, {"utility": "logistic", "eps": 0.5, "batch": 2}])
+@pytest.mark.parametrize(
+    "settings",
+    [{"alpha": 0.05}, pytest.param({"utility": "logistic", "eps": 0.5, "batch": 2}, marks=pytest.mark.thorough)],
+)
 def test_the_prediction_carries_the_agents_lag_on_the_svm_preset(settings):
     experiment = pp.presets.svm(**settings)
     prediction, result = (
