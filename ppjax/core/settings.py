@@ -23,6 +23,8 @@ def interpreted(factory: Callable[..., Any], key: str, value: Any) -> Any:
         return bool(value)
     if is_strict and "float" not in kinds and "int" in kinds and type(value) is float and value.is_integer():
         return int(value)
+    if kinds == {"float"} and type(value) is int and abs(value) >= 2**63:  # NumPy has no such integer
+        return float(str(value))
     is_plain = type(value) in (bool, int, float, str, list, tuple, dict)
     fits = type(value).__name__ in kinds or (type(value) is int and "float" in kinds)
     if kinds and is_plain and not fits and (is_strict or isinstance(value, str)):

@@ -99,6 +99,7 @@ def test_no_option_gives_a_traceback(status, option, text):
         ("exact", "0", False),
         ("batch", "1e1", 10),
         ("eps", '"0.5"', 0.5),
+        ("sigma", "100000000000000000000000", 1e23),
     ],
 )
 def test_a_value_means_the_same_everywhere(key, toml, meant, tmp_path):
