@@ -120,6 +120,7 @@ GRID = [
     *_vary(ALL_ACTIVE[1], "d", 1, 100),
     *(case for base in ALL_ACTIVE for case in _vary(base, "strategic", 3, target=5)),
     *_vary(CREDIT[1], "strategic", 10, target=2.2),
+    *_both_utilities(Case("Adult-sized", 12_048, 104, strategic=2, replicates=20)),
     *_vary(ALL_ACTIVE[1], "m", 20, active=20),
     *_vary(ALL_ACTIVE[1], "m", 100_000, active=100_000, replicates=20),
     *_vary(ALL_ACTIVE[0], "active", 1, 30, 300, 900),

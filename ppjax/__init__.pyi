@@ -1,8 +1,8 @@
 from . import presets as presets
 from .analysis.equilibria import optimal_point as optimal_point
 from .analysis.equilibria import stable_point as stable_point
-from .analysis.metrics import cost_by_group as cost_by_group
 from .analysis.metrics import weighted_average as weighted_average
+from .analysis.outcomes import cost_by_group as cost_by_group
 from .analysis.results import Result as Result
 from .analysis.settling import limit_point as limit_point
 from .analysis.snapshot import Running as Running
@@ -55,16 +55,24 @@ from .model.learners.rrm import RRM as RRM
 from .model.learners.sa import SA as SA
 from .model.learners.two_stage import TwoStage as TwoStage
 from .model.losses import LogisticLoss as LogisticLoss
+from .model.losses import SoftmaxLoss as SoftmaxLoss
 from .model.losses import SquaredLoss as SquaredLoss
+from .model.people import Columns as Columns
+from .model.people import Holdout as Holdout
 from .model.problem import Nearest as Nearest
 from .model.problem import OptimalPoint as OptimalPoint
 from .model.problem import Problem as Problem
 from .model.schedules import InverseTime as InverseTime
 from .model.schedules import PowerLaw as PowerLaw
+from .model.utilities import ClassUtility as ClassUtility
 from .model.utilities import LogisticUtility as LogisticUtility
 from .model.utilities import QuadraticUtility as QuadraticUtility
-from .plots.curves import heat_map as heat_map
+from .model.utilities import SoftmaxUtility as SoftmaxUtility
+from .plots.agents import animate_agents as animate_agents
+from .plots.agents import plot_agents as plot_agents
+from .plots.agents import plot_feature as plot_feature
 from .plots.curves import plot as plot
+from .plots.heat_map import heat_map as heat_map
 from .plots.landscape import plot_risk as plot_risk
 from .runner.contract import check_contract as check_contract
 from .runner.run import run as run
@@ -73,6 +81,8 @@ from .storage.netcdf import load as load
 from .storage.netcdf import to_xarray as to_xarray
 from .theory.check import bound as bound
 from .theory.check import check as check
+from .theory.covariance import confidence_interval as confidence_interval
+from .theory.covariance import limiting_covariance as limiting_covariance
 from .theory.poisson import poisson_solution as poisson_solution
 from .theory.predict import predict as predict
 

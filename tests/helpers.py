@@ -4,6 +4,7 @@ import sys
 import jax
 import numpy as np
 import optax
+import pandas as pd
 
 import ppjax as pp
 
@@ -57,3 +58,24 @@ def cell(source, **names):
     names |= {"__name__": "__main__", "pp": pp, "np": np, "jax": jax, "jnp": jax.numpy, "optax": optax}
     exec(source, names)
     return names
+
+
+def census(size=240):
+    """A table with numbers, categories, groups, and labels of each kind."""
+    rng = np.random.default_rng(2)
+    school, hours, sex = rng.normal(11, 3, size), rng.normal(40, 9, size), rng.choice(["Female", "Male"], size)
+    merit = (school - 11) / 3 + (hours - 40) / 12 + 0.5 * (sex == "Male") + rng.normal(size=size)
+    columns = {"school": school, "job": rng.choice(["Sales", "Craft", "None"], size), "hours": hours, "sex": sex}
+    labels = {
+        "pay": np.where(merit > 0.5, "high", "low"),
+        "band": np.array(["C", "B", "A"])[np.digitize(merit, [-0.5, 1])],
+    }
+    return pd.DataFrame(columns | labels | {"wage": 3e4 + 5e3 * merit})
+
+
+def study(data=None, label="pay", **settings):
+    others = [name for name in ("pay", "band", "wage") if name != label]
+    defaults = {"ignore": others, "group": "sex", "holdout": 0.25, "eps": 1.0} | (
+        {"positive": "high"} if label == "pay" else {}
+    )
+    return pp.presets.table(data=census() if data is None else data, label=label, **defaults | settings)

@@ -4,10 +4,12 @@ import re
 import shlex
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import ppjax as pp
 from ppjax.cli import config
+from tests.helpers import census
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -17,19 +19,28 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(encoding="utf-8"), re.MULTILINE | re.DOTALL)
 
 
+def write_adult():
+    """A small table with the columns that the docs' study names."""
+    frame = census().assign(Y=np.where(census().pay == "high", ">50K.", "<=50K.")).drop(columns=["pay", "band", "wage"])
+    frame.replace("None", "Other").rename(columns={"school": "education-num", "hours": "hours-per-week"}).to_csv(
+        "adult.csv", index=False
+    )
+
+
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name)
 def test_the_python_examples_run_and_show_something_finite(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
+    write_adult()
     exec("\n".join(blocks(page, "python")), {"__name__": "__main__"})
     printed = capsys.readouterr().out
-    assert printed or any(tmp_path.iterdir())
+    assert printed or len(list(tmp_path.iterdir())) > 1
     assert not re.search(r"\b(nan|inf)\b", printed)
 
 
 @pytest.mark.parametrize("name", ["data.md", "learners.md", "theory.md"])
 def test_the_commands_run(name, cli):
-    Path("loans.csv").write_text("income,debts,age,default\n1,2,30,0\n3,1,41,1\n2,2,25,1\n5,0,60,0\n")
-    for line in re.split(r"\n| && ", "".join(blocks(ROOT / "docs" / name, "sh")).strip()):
+    write_adult()
+    for line in re.split(r"\n| && ", "".join(blocks(ROOT / "docs" / name, "sh")).replace("\\\n", "").strip()):
         assert cli(*shlex.split(line)[1:])
 
 

@@ -5,15 +5,16 @@ from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
+from ppjax.analysis.axes import Axes, theta_axes
+from ppjax.analysis.outcomes import MEASURES, CostByGroup, CostByLabel, Features, Outcome
 from ppjax.analysis.snapshot import Metric, Running, Snapshot, WithOptimum
 from ppjax.core import trees
-from ppjax.core.errors import PPJaxError, some_of, unknown
+from ppjax.core.errors import PPJaxError, unknown
 from ppjax.core.node import as_leaves
 from ppjax.core.trees import Array, PyTree
 from ppjax.model import risk as expected
-from ppjax.model.agents.protocol import Population
+from ppjax.model.problem import Problem
 
 Metrics: TypeAlias = str | Iterable[str] | Mapping[str, Any]
 
@@ -74,55 +75,13 @@ def _regret(totals: tuple[Array, Array], now: Snapshot) -> Array:
     return totals[0] - totals[1] * now.expected(expected.risk, now.optimum)
 
 
-def accuracy(now: Snapshot) -> Array:
-    """On a population as it stands, and otherwise on D(θ)."""
-    problem = now.experiment.problem
-    if isinstance(problem.agents, Population):
-        samples, weights = _each_agent(now, "sample"), 1 / problem.agents.size
-    else:
-        samples, weights = now.expected(expected.support, rough=True)
-    if not hasattr(problem.loss, "predict"):
-        raise PPJaxError("accuracy needs a loss with a method predict(theta, x), such as pp.LogisticLoss")
-    x, y = samples
-    return jnp.sum(weights * (jax.vmap(problem.loss.predict, (None, 0))(now.theta, x) == y))
-
-
-def cost_by_group(groups: Any, count: int | None = None) -> Metric:
-    """The mean cost of moving in each group, in sorted order, given each agent's group: a number or a name.
-
-    With a `count`, groups that are numbered from 0 keep their places even if some are empty.
-    """
-    if not trees.is_traced(groups):
-        names, groups = np.asarray(groups), np.asarray(groups)
-        if count is None or names.dtype.kind not in "biuf" or not np.isin(names, range(count)).all():
-            names, groups = np.unique(names, return_inverse=True)
-            if count not in (None, len(names)):
-                raise PPJaxError(f"there are {len(names):,} groups ({some_of(names)}), and not {count:,}")
-            count = len(names)
-    if np.ndim(groups) != 1 or count is None:
-        raise PPJaxError("give one group for each agent, and their count if they are traced")
-    return jax.tree_util.Partial(_cost_by_group, jnp.arange(count)[:, None] == groups)
-
-
-def _cost_by_group(membership: Array, now: Snapshot) -> Array:
-    if len(costs := _each_agent(now, "cost")) != membership.shape[1]:
-        raise PPJaxError(f"there are {len(costs):,} agents, but groups are given for {membership.shape[1]:,}")
-    return membership @ costs / membership.sum(1)
-
-
-def cost_by_label(now: Snapshot) -> Array:
-    return cost_by_group(_each_agent(now, "sample")[1], 2)(now)
-
-
-def _each_agent(now: Snapshot, method: str) -> PyTree:
-    population = now.experiment.problem.agents
-    if not isinstance(population, Population) or not hasattr(population, "cost" if method == "cost" else "sample"):
-        raise PPJaxError("the cost of moving needs a population with a method cost(state), such as pp.GradientAscent")
-    return jax.vmap(lambda traits, state: getattr(population.agent(traits), method)(state))(
-        population.traits(), now.agents
-    )
-
-
+OUTCOMES = {
+    "holdout_" * held_out + measure + "_by_group" * by_group: Outcome(measure, held_out, by_group)
+    for held_out in (False, True)
+    for measure in MEASURES
+    for by_group in (False, True)
+    if not (held_out and measure == "cost")
+}
 BUILT_IN: dict[str, Any] = {
     "mse": squared_error,
     "theta": theta,
@@ -135,8 +94,9 @@ BUILT_IN: dict[str, Any] = {
     "distance_to_optimum": WithOptimum(distance_to_optimum),
     "excess_risk": WithOptimum(excess_risk),
     "regret": WithOptimum(Running(_loss_and_count, _regret)),
-    "accuracy": accuracy,
-    "cost_by_label": cost_by_label,
+    "features": Features(),
+    "cost_by_label": CostByLabel(),
+    **OUTCOMES,
 }
 
 
@@ -161,3 +121,14 @@ def resolve(metrics: Metrics, has_target: bool) -> dict[str, Any]:
         raise PPJaxError("the problem has no target, so there is no mse to save")
     asked = {"mse": "mse", **asked} if has_target else asked or {"theta": "theta"}
     return {name: as_leaves(BUILT_IN[it] if isinstance(it, str) else it, name) for name, it in asked.items()}
+
+
+def axes_of(metrics: Mapping[str, Any], problem: Problem) -> tuple[tuple[str, Axes], ...]:
+    """What names the entries of each resolved metric."""
+
+    def axes(metric: Any) -> Axes:
+        if getattr(metric, "func", None) in (theta, deployed):
+            return theta_axes(problem)
+        return metric.axes(problem) if isinstance(metric, Outcome | Features | CostByLabel | CostByGroup) else ()
+
+    return tuple((name, found) for name in sorted(metrics) if (found := axes(metrics[name])))

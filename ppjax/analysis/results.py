@@ -3,13 +3,14 @@
 import dataclasses
 import html
 import itertools
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
 
 from ppjax.analysis import statistics
+from ppjax.analysis.axes import Axes, Entries, entries, fitted
 from ppjax.analysis.statistics import CONFIDENCE, Estimate
 from ppjax.core.errors import PPJaxError, unknown
 from ppjax.core.trees import PyTree, is_traced, widened
@@ -43,6 +44,8 @@ class Result:
     notes: tuple[str, ...] = _static(())  # what the run warned of
     unit: str = _static("steps")  # what `steps` counts
     engine: str = _static("")  # "kernel" or "scan"; both, if parts of the run differed
+    target: str = _static("target")  # what `mse` is measured from: θ_PS, θ_PO, or another target
+    metric_axes: tuple[tuple[str, Axes], ...] = _static(())  # of those whose entries have names
 
     @property
     def steps(self) -> np.ndarray:
@@ -98,10 +101,26 @@ class Result:
 
     def estimate(self, metric: str = "mse", confidence: float = CONFIDENCE) -> Estimate:
         """Any metric's mean over replicates, with its standard error and confidence interval."""
-        leaves, structure = jax.tree.flatten(self._values(metric))
-        axis = self.finite.ndim - 1
-        each = [statistics.estimate(leaf, axis, confidence, positive=metric == "mse") for leaf in leaves]
-        return Estimate(*(jax.tree.unflatten(structure, field) for field in zip(*each, strict=True)))
+        return self._summary(metric, lambda leaf, axis: statistics.estimate(leaf, axis, confidence, metric == "mse"))
+
+    def quantile(self, metric: str = "mse", q: float = 0.5, confidence: float = CONFIDENCE) -> Estimate:
+        """Any metric's quantile over replicates. One that has diverged counts as the largest."""
+        return self._summary(metric, lambda leaf, axis: statistics.quantile(leaf, q, axis, confidence))
+
+    def median(self, metric: str = "mse", confidence: float = CONFIDENCE) -> Estimate:
+        return self.quantile(metric, 0.5, confidence)
+
+    def names(self, metric: str) -> list[str]:
+        """Those of its groups, of its columns, or of whatever else its last axis counts."""
+        if not (
+            axes := fitted(dict(self.metric_axes).get(metric, ()), np.shape(self._values(metric))[self.finite.ndim :])
+        ):
+            raise PPJaxError(f"{metric} is not an array, so it has no entries to name")
+        return list(axes[-1].names or map(str, range(self.values[metric].shape[-1])))
+
+    def entries(self, metric: str) -> list[Entries]:
+        """Each of its arrays as [*sweep, step, replicate, entry], with the names that tables and plots give those."""
+        return list(entries(metric, self._values(metric), dict(self.metric_axes).get(metric, ()), self.finite.ndim))
 
     def rate(self, metric: str = "mse", *, since: float | None = None, confidence: float = CONFIDENCE) -> Estimate:
         """The exponent p in metric ∝ kᵖ, fitted from step `since`: by default, over the last decade."""
@@ -132,19 +151,30 @@ class Result:
         rest = tuple((key, values) for key, values in self.axes if key not in point)
         return dataclasses.replace(jax.tree.map(lambda leaf: leaf[index], self), axes=rest)
 
-    def to_frame(self) -> "pd.DataFrame":
-        """The table in `summary.csv`: a row for each sweep point and saved step."""
+    def to_frame(self, quantiles: Iterable[float] = ()) -> "pd.DataFrame":
+        """The table in `summary.csv`: a row for each sweep point and step, and columns for each metric's entries."""
         import pandas as pd  # slow to import
 
         index = pd.MultiIndex.from_product([*self.sweep.values(), self.steps], names=[*self.sweep, "step"])
         error = self.estimate() if "mse" in self.values else Estimate(*[np.nan] * 4)
         columns = dict(zip(("mse", "stderr", "ci_low", "ci_high"), error, strict=True))
         columns |= {"replicates": self.replicates, "diverged": self.diverged}
-        for name in self.scalar_metrics:
-            if name != "mse":
-                columns[name], columns[f"{name}_stderr"], _, _ = self.estimate(name)
+        levels = {quantile_suffix(q): q for q in quantiles}
+        for part in (part for metric in self.metrics for part in self.entries(metric)):
+            found = (
+                {}
+                if part.leaf == "mse"
+                else dict(zip(("", "_stderr"), statistics.estimate(part.values, -2), strict=False))
+            )
+            found |= {suffix: statistics.quantile(part.values, q, -2).mean for suffix, q in levels.items()}
+            columns |= {name + it: found[it][..., at] for at, name in enumerate(part.names) for it in found}
         flat = {name: np.broadcast_to(column, self.diverged.shape).ravel() for name, column in columns.items()}
         return pd.DataFrame(flat, index).reset_index()
+
+    @property
+    def metrics(self) -> list[str]:
+        """All that were saved, with the scalar ones first."""
+        return list(dict.fromkeys([*self.scalar_metrics, *self.values]))
 
     @property
     def scalar_metrics(self) -> list[str]:
@@ -160,8 +190,13 @@ class Result:
     def _repr_html_(self) -> str:
         frame = self.to_frame()
         last = frame[frame.step == self.saved_steps[-1]] if self.axes else frame.iloc[::-10].iloc[::-1]
-        table = last.to_html(index=False, float_format="{:.4g}".format, max_rows=40, escape=True)
+        table = last.to_html(index=False, float_format="{:.4g}".format, max_rows=40, max_cols=30, escape=True)
         return "".join(f"<p>{html.escape(line)}</p>" for line in (repr(self)[1:-1], *self.notes)) + table
+
+    def _summary(self, metric: str, statistic: Callable[[Any, int], Estimate]) -> Estimate:
+        leaves, structure = jax.tree.flatten(self._values(metric))
+        each = [statistic(leaf, self.finite.ndim - 1) for leaf in leaves]
+        return Estimate(*(jax.tree.unflatten(structure, field) for field in zip(*each, strict=True)))
 
     def _values(self, metric: str) -> PyTree:
         if metric == "mse" and metric not in self.values:
@@ -169,6 +204,10 @@ class Result:
         if metric not in self.values:
             raise unknown("metric", metric, self.values)
         return jax.tree.map(widened, _concrete(self.values[metric]))
+
+
+def quantile_suffix(q: float) -> str:
+    return "_median" if q == 0.5 else f"_q{q:g}"
 
 
 def label(point: Mapping[str, Any]) -> str:

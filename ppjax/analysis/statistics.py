@@ -46,6 +46,35 @@ def estimate(values: Any, axis: int = -1, confidence: float = CONFIDENCE, positi
 
 
 @np.errstate(all="ignore")
+def quantile(values: Any, q: float, axis: int = -1, confidence: float = CONFIDENCE) -> Estimate:
+    """NumPy's linear quantile, between the order statistics that hold the true one whatever the law.
+
+    With too few values for that, an end is infinite. The standard error is from the spacing of the values near it.
+    """
+    from scipy.special import bdtr  # slow to import
+
+    require("a quantile", q, "from 0 to 1", lambda level: (level >= 0) & (level <= 1))
+    require("confidence", confidence, "between 0 and 1", lambda level: (level > 0) & (level < 1))
+    xp, count = namespace(values), values.shape[axis]
+    ordered = xp.moveaxis(xp.sort(widened(values) * 1.0, axis), axis, 0)  # NaN comes last
+
+    def at(level: float) -> Any:
+        below, share = divmod(np.clip(level, 0, 1) * (count - 1), 1)
+        low, high = ordered[int(below)], ordered[int(below) + bool(share)]
+        return xp.where(low == high, low, low + share * (high - low))
+
+    def order_statistic(rank: int) -> Any:
+        return ordered[rank] if 0 <= rank < count else xp.full_like(ordered[0], np.inf if rank >= 0 else -np.inf)
+
+    fewer, tail = bdtr(np.arange(count), count, q), (1 - confidence) / 2  # the odds that at most so many lie below it
+    spread = (q * (1 - q) / count) ** 0.5
+    levels = np.clip([q - 2 * spread, q + 2 * spread], 0, 1)
+    stderr = (at(levels[1]) - at(levels[0])) * spread / np.ptp(levels) * (1 if count > 1 else np.nan)
+    ends = int((fewer <= tail).sum()) - 1, int((fewer < 1 - tail).sum())
+    return Estimate(at(q), stderr, *map(order_statistic, ends))
+
+
+@np.errstate(all="ignore")
 def skewness(values: Any, axis: int) -> Any:
     """0 where they do not vary."""
     xp, deviations = namespace(values), values - values.mean(axis, keepdims=True)

@@ -27,7 +27,11 @@ Settings = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help
 Steps = Annotated[str | None, Option(metavar="N", help="Learner updates, such as 1e6.")]
 Replicates = Annotated[str | None, Option(metavar="N", help="Independent runs.")]
 Seed = Annotated[int | None, Option(metavar="N", help="Default: 0.")]
-Against = Annotated[str | None, Option(metavar="AXIS", help="Plot against steps, samples, rounds or deployments.")]
+Against = Annotated[
+    str | None, Option(metavar="AXIS", help="Plot against steps, samples, rounds, deployments or a swept key.")
+]
+Quantiles = Annotated[str | None, Option(metavar="Q1,Q2", help="Over the replicates, such as 0.1,0.5,0.9.")]
+SaveAt = Annotated[str | None, Option(metavar="K1,K2", help="Steps to save at. Default: ten a decade.")]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 
 
@@ -58,8 +62,9 @@ def run(
     replicates: Replicates = None,
     seed: Seed = None,
     out: Annotated[Path | None, Option(metavar="DIR", help="Default: a folder under results/.")] = None,
-    save_at: Annotated[str | None, Option(metavar="K1,K2", help="Steps to save at. Default: ten a decade.")] = None,
+    save_at: SaveAt = None,
     metric: Annotated[list[str] | None, Option(metavar="NAME", help="Also save this; may be repeated.")] = None,
+    quantiles: Quantiles = None,
     precision: Annotated[float | None, Option(help="Stop at this relative standard error, or at --replicates.")] = None,
     per: Annotated[
         str | None, Option(metavar="UNIT", help="What --steps counts; samples when sweeping learner.")
@@ -69,7 +74,7 @@ def run(
     distributed: Annotated[bool, Option("--distributed", help="Join the other tasks of a SLURM or MPI job.")] = False,
     quiet: Annotated[bool, Option("--quiet", help="Show no progress bar.")] = False,
 ) -> None:
-    """Simulate, and write summary.csv, results.nc and mse.png. The same command resumes."""
+    """Simulate, and write summary.csv, results.nc and a plot of each metric. The same command resumes."""
     from ppjax.cli import config, report
     from ppjax.runner import hosts
 
@@ -81,7 +86,8 @@ def run(
         sweep or (),
         steps=None if steps is None else number("steps", steps),
         replicates=None if replicates is None else number("replicates", replicates),
-        save_at=save_at and [number("save-at", step) for step in save_at.split(",")],
+        save_at=_numbers("save-at", save_at),
+        quantiles=_numbers("quantiles", quantiles),
         seed=seed,
         metrics=metric,
         precision=precision,
@@ -98,7 +104,7 @@ def run(
                 sweep=asked.sweep,
                 progress=not quiet,
                 engine=engine,
-                on_result=lambda result: say(report.summary(result), flush=True),
+                on_result=lambda result: say(report.summary(result, asked.options.get("quantiles", ())), flush=True),
                 out=folder,
                 **asked.options,
             )
@@ -106,7 +112,7 @@ def run(
         except DifferentRun:
             if asked.out:
                 raise
-    say(f"\nThe results and their plot are in {folder}")
+    say(f"\nThe results and their plots are in {folder}")
 
 
 @app.command()
@@ -121,10 +127,35 @@ def solve(
 
     problem = config.read(name, settings or ()).experiment().problem
     solutions = {"ps": pp.stable_point(problem)} | ({"po": pp.optimal_point(problem)} if optimal else {})
-    print(report.as_json(report.solution_fields(solutions)) if as_json else report.solutions(solutions))
+    print(
+        report.as_json(report.solution_fields(solutions, problem)) if as_json else report.solutions(solutions, problem)
+    )
     for key, solution in solutions.items():
         if not solution.converged:
             raise PPJaxError(f"θ_{key.upper()} could not be solved for: {solution.status}")
+
+
+@app.command()
+def interval(
+    name: Name,
+    settings: Settings = None,
+    steps: Steps = None,
+    seed: Seed = None,
+    confidence: Annotated[float, Option(metavar="LEVEL")] = 0.95,
+    as_json: AsJson = False,
+) -> None:
+    """Give a confidence interval for θ_PS from one run of SA, averaged SA or RRM."""
+    from ppjax.cli import config, report
+
+    asked = config.read(name, settings or (), steps=None if steps is None else number("steps", steps), seed=seed)
+    experiment, sizes = (
+        asked.experiment(),
+        {key: asked.options[key] for key in ("steps", "seed") if key in asked.options},
+    )
+    pp.limiting_covariance(experiment)  # so that a refusal comes before the run
+    result = pp.run(experiment, replicates=1, metrics="theta", **sizes)
+    found = report.interval_fields(pp.confidence_interval(experiment, result, confidence), experiment.problem)
+    print(report.as_json(found | {"confidence": confidence}) if as_json else report.interval(found, confidence))
 
 
 @app.command()
@@ -164,14 +195,53 @@ def plot(
     folder: Annotated[Path, Argument(metavar="DIR", help="A run's folder.")],
     metric: Annotated[str | None, Option(metavar="NAME", help="Default: mse.")] = None,
     against: Against = None,
-    kind: Annotated[str, Option("--format", metavar="FORMAT", help="png, pdf or svg.")] = "png",
-    predict: Annotated[bool, Option("--predict", help="Overlay the predicted curve (presets only).")] = False,
-    bound: Annotated[bool, Option("--bound", help="Overlay the theorem's bound (presets only).")] = False,
+    quantiles: Quantiles = None,
+    entry: Annotated[
+        list[str] | None, Option(metavar="NAME", help="A group or column to draw; may be repeated.")
+    ] = None,
+    scale: Annotated[str | None, Option(metavar="NAME", help="linear or log.")] = None,
+    color: Annotated[
+        str | None, Option(metavar="KEY", help="What the colours tell apart: a swept key, or group.")
+    ] = None,
+    panels: Annotated[str | None, Option(metavar="KEY", help="What gets a panel each.")] = None,
+    title: Annotated[str | None, Option(metavar="TEXT", help="If empty, the figure has none.")] = None,
+    at: Annotated[
+        list[str] | None, Option(metavar="KEY=VALUE", help="Only this part of a sweep; may be repeated.")
+    ] = None,
+    kind: Annotated[str, Option("--format", metavar="FORMAT", help="png, pdf or svg; gif animates --agents.")] = "png",
+    predict: Annotated[bool, Option("--predict", help="Overlay the predicted curve.")] = False,
+    bound: Annotated[bool, Option("--bound", help="Overlay the theorem's bound.")] = False,
+    agents: Annotated[
+        str | None, Option(metavar="X,Y", help="Draw the agents and the boundary in two features.")
+    ] = None,
+    save_at: Annotated[str | None, Option(metavar="K1,K2", help="The steps at which to draw --agents.")] = None,
+    feature: Annotated[str | None, Option(metavar="NAME", help="Draw a feature's spread in each group.")] = None,
+    factory: Annotated[
+        str | None, Option(metavar="FILE.py:function", help="The run's own, unless it is a preset.")
+    ] = None,
+    settings: Annotated[list[str] | None, Option("--set", metavar="data=PATH", help="If the data have moved.")] = None,
 ) -> None:
-    """Redraw a run's curves and, for a sweep over two keys, its heat map."""
-    from ppjax.cli.redraw import redraw
+    """Draw a run's curves and heat map, its agents against the decision boundary, or a feature by group."""
+    from ppjax.cli.redraw import Stored
 
-    print(*redraw(folder, metric, against, kind, predict, bound), sep="\n")
+    stored = Stored(folder, at or (), factory, settings or ())
+    if agents:
+        print(stored.agents(agents, kind, _numbers("save-at", save_at)))
+    if feature:
+        print(stored.feature(feature, kind))
+    if metric or not (agents or feature):
+        choices = {
+            "against": against,
+            "entries": entry,
+            "scale": scale,
+            "color": color,
+            "panels": panels,
+            "title": title,
+        }
+        print(
+            *stored.curves(metric, kind, predict, bound, quantiles=_numbers("quantiles", quantiles), **choices),
+            sep="\n",
+        )
 
 
 @app.command()
@@ -184,6 +254,10 @@ def reproduce(
     from ppjax.cli.reproduce import reproduce
 
     print(reproduce(out, data, quick))
+
+
+def _numbers(name: str, text: str | None) -> list[Any] | None:
+    return [number(name, part) for part in text.split(",")] if text else None
 
 
 def main() -> None:

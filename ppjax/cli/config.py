@@ -29,6 +29,7 @@ _FILE_KEYS: dict[str, Any] = {
     "seed": int,
     "save_at": list,
     "metrics": list,
+    "quantiles": list,
     "precision": int | float,
     "per": str,
     "against": str,
@@ -63,11 +64,11 @@ class Config:
 def read(name: str, settings: Iterable[str] = (), sweeps: Iterable[str] = (), **options: Any) -> Config:
     """`name` is a preset, a TOML file or `FILE.py:function`. The arguments override a file."""
     config = _from_file(Path(name)) if name.lower().endswith(".toml") else Config(find(name), {}, {}, {})
-    for key, text in map(_split, settings):
+    for key, text in map(split, settings):
         config.settings[key] = from_text(config.factory, key, text)
         config.sweep.pop(key, None)
-    swept = [key for key, _ in map(_split, sweeps)]
-    for key, text in map(_split, sweeps):
+    swept = [key for key, _ in map(split, sweeps)]
+    for key, text in map(split, sweeps):
         if swept.count(key) > 1:
             raise PPJaxError(f"{key} is swept twice; give all its values at once, as {key}=V1,V2")
         config.sweep[key] = [from_text(config.factory, key, value) for value in _listed(text)]
@@ -152,7 +153,7 @@ def _listed(text: str) -> list[str]:
     return [value for value in text.split(",") if value.strip()]
 
 
-def _split(argument: str) -> tuple[str, str]:
+def split(argument: str) -> tuple[str, str]:
     key, equals, text = argument.partition("=")
     if not equals:
         raise PPJaxError(f"expected KEY=VALUE, but got {argument!r}")

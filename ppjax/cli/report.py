@@ -2,18 +2,23 @@
 
 import dataclasses
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import jax
 import numpy as np
 
+from ppjax.analysis import statistics
 from ppjax.analysis.attractors import vector
-from ppjax.analysis.results import Result, label
+from ppjax.analysis.axes import theta_axes, theta_names, worth_showing
+from ppjax.analysis.results import Result, label, quantile_suffix
 from ppjax.analysis.solving import Solution
+from ppjax.analysis.statistics import Estimate
+from ppjax.model.problem import Problem
 
 _MOST_ROWS = 40
 _MOST_COLUMNS = 6
+_MOST_ENTRIES = 24  # of one metric
 
 
 def table(rows: Sequence[Sequence[str]], left: int = 1) -> str:
@@ -30,11 +35,19 @@ def plus_minus(mean: float, stderr: float) -> str:
     return f"{mean:.3e} ± {stderr:.1e}" if np.isfinite(stderr) else f"{mean:.3e}"
 
 
-def summary(result: Result) -> str:
-    """The first metric by decade, then each point's end, paired difference and rate."""
-    if not result.scalar_metrics:
-        return repr(result)
-    metric, points = result.scalar_metrics[0], result.points
+def summary(result: Result, quantiles: Sequence[float] = ()) -> str:
+    """The first metric that is one number in full, and every other at the last step."""
+    first = result.scalar_metrics[:1]
+    parts = _in_full(result, *first) if first else [f"mean ± standard error, over {result.replicates:,} replicates"]
+    parts += _at_the_end(result, {it: _last_values(result, it, it not in first, quantiles) for it in result.metrics})
+    if (hidden := len(result.points) - _MOST_ROWS) > 0:
+        parts.append(f"… and {hidden:,} more points, in summary.csv")
+    return "\n\n".join(parts)
+
+
+def _in_full(result: Result, metric: str) -> list[str]:
+    """By decade, and then each point's end, paired difference and rate."""
+    points = result.points
     names = [label(point) or metric for point in points]
     mean, stderr, _, _ = (np.reshape(field, (len(points), -1)) for field in result.estimate(metric))
     parts = [f"{metric} ± standard error, over {result.replicates:,} replicates"]
@@ -53,13 +66,46 @@ def summary(result: Result) -> str:
     if (result.steps >= result.steps[-1] / 10).sum() > 1:
         slope, _, low, high = map(np.ravel, result.rate(metric))
         columns["rate, last decade [95%]"] = list(map(_rate, slope, low, high))
-    for other in result.scalar_metrics[1:]:
-        columns[other] = list(map(plus_minus, *(field[..., -1].ravel() for field in result.estimate(other)[:2])))
     columns["diverged"] = [f"{count:,}" for count in result.diverged[..., -1].ravel()]
     parts.append(table([["", *columns], *list(zip(names, *columns.values(), strict=True))[:_MOST_ROWS]]))
-    if len(points) > _MOST_ROWS:
-        parts.append(f"… and {len(points) - _MOST_ROWS:,} more points, in summary.csv")
-    return "\n\n".join(parts)
+    return parts
+
+
+def _last_values(result: Result, metric: str, with_mean: bool, quantiles: Sequence[float]) -> dict[str, list[str]]:
+    """For each of its entries, a cell for each sweep point. Of many entries, the largest are shown."""
+    last = dataclasses.replace(
+        result, values=jax.tree.map(lambda leaf: np.take(leaf, [-1], len(result.axes)), {metric: result.values[metric]})
+    )
+    parts, count = last.entries(metric), len(result.points)
+    if not (names := [name for part in parts for name in part.names]):
+        return {}
+    values = np.concatenate([part.values for part in parts], -1).reshape(count, result.replicates, -1)[:_MOST_ROWS]
+    mean, stderr, _, _ = statistics.estimate(values, 1)
+    sizes = np.nan_to_num(np.abs(mean), nan=np.inf).max(0)
+    shown = worth_showing(sizes, _MOST_ENTRIES, hides_zeros=any(axis.kind == "column" for axis in parts[0].axes))
+    levels = {quantile_suffix(q): statistics.quantile(values, q, 1).mean for q in quantiles}
+    rows: dict[str, list[str]] = {}
+    for at in shown:
+        rows |= {names[at]: list(map(_rounded, mean[:, at], stderr[:, at]))} if with_mean else {}
+        rows |= {names[at] + suffix: [f"{it:.4g}" for it in level[:, at]] for suffix, level in levels.items()}
+    if rest := np.delete(sizes, shown).tolist():
+        rows[f"{len(rest):,} more of {metric}"] = [f"within ±{max(rest):.2g}" if max(rest) else "0"] * len(mean)
+    return rows
+
+
+def _at_the_end(result: Result, cells: dict[str, dict[str, list[str]]]) -> Iterator[str]:
+    """A column for each sweep point, or if those are many, a row."""
+    heading, points = f"after {result.steps[-1]:,} {result.unit}", [label(it) for it in result.points[:_MOST_ROWS]]
+    rows = [[name, *each] for own in cells.values() for name, each in own.items()]
+    if rows and len(points) <= _MOST_COLUMNS:
+        yield table([[heading, *points], *rows])
+        return
+    for first in range(0, len(rows), _MOST_COLUMNS):
+        yield table(list(zip([heading, *points], *rows[first : first + _MOST_COLUMNS], strict=True)))
+
+
+def _rounded(mean: float, stderr: float) -> str:
+    return f"{mean:.4g} ± {stderr:.2g}" if np.isfinite(stderr) else f"{mean:.4g}"
 
 
 def _rate(slope: float, low: float, high: float) -> str:
@@ -68,9 +114,9 @@ def _rate(slope: float, low: float, high: float) -> str:
     return f"k^{slope:.2f}" + (f" [{low:.2f}, {high:.2f}]" if np.isfinite(low) else "")
 
 
-def solution_fields(found: Mapping[str, Solution]) -> dict[str, Any]:
+def solution_fields(found: Mapping[str, Solution], problem: Problem) -> dict[str, Any]:
     """θ_PS's details have plain names, and θ_PO's end in _po."""
-    fields = {}
+    fields = {"columns": theta_names(problem)}
     for key, it in found.items():
         fields[f"theta_{key}"] = jax.tree.map(np.atleast_1d, it.theta) if it.converged else None
         details = {"status": it.status, "residual": it.residual, "error": it.error, "local": it.local}
@@ -80,17 +126,43 @@ def solution_fields(found: Mapping[str, Solution]) -> dict[str, Any]:
     return fields
 
 
-def solutions(found: Mapping[str, Solution]) -> str:
-    lines = []
+def solutions(found: Mapping[str, Solution], problem: Problem) -> str:
+    """A θ whose entries have names is a table, with a column for each point."""
+    lines, columns = [], dict[str, Any]()
+    has_names = any(axis.names for axis in theta_axes(problem))
     for key, it in found.items():
         error = f", standard error {it.error:.1e}" if it.converged and it.error > 1e-10 else ""
         local = "; it is only local, as there may be others" if it.local and not it.others else ""
+        if has_names:
+            columns |= {f"θ_{key.upper()}": it.theta} if it.converged else {}
+            columns |= {f"other {number}": other for number, other in enumerate(it.others, 1)}
+            others = "; it is only local, as the others attract too" * bool(it.others)
+            lines.append(f"θ_{key.upper()}: {it.status}, residual {it.residual:.1e}{error}{local}{others}")
+            continue
         lines += [f"θ_{key.upper()} = {_entries(it.theta)}"] * bool(it.converged)
         lines.append(f"  {it.status}, residual {it.residual:.1e}{error}{local}")
         lines += ["  it is only local; these attract too:"] * bool(it.others) + [
             f"  {_entries(other)}" for other in it.others
         ]
-    return "\n".join(lines)
+    return "\n".join([_by_entry(theta_names(problem), columns, ".10g"), ""] * bool(columns) + lines)
+
+
+def interval_fields(found: Estimate, problem: Problem) -> dict[str, Any]:
+    """Of the first replicate."""
+    fields = jax.tree.map(
+        lambda leaf: np.atleast_1d(leaf[0]), dict(zip(("theta", *Estimate._fields[1:]), found, strict=True))
+    )
+    return {"columns": theta_names(problem), **fields}
+
+
+def interval(fields: Mapping[str, Any], confidence: float) -> str:
+    headings = {"theta": "θ", "stderr": "standard error", "ci_low": f"{confidence:.0%} from", "ci_high": "to"}
+    return _by_entry(fields["columns"], {heading: fields[key] for key, heading in headings.items()}, ".6g")
+
+
+def _by_entry(names: Any, columns: Mapping[str, Any], digits: str) -> str:
+    cells = ([f"{entry:{digits}}" for entry in vector(theta)] for theta in columns.values())
+    return table([["", *columns], *zip(vector(names).tolist(), *cells, strict=True)])
 
 
 def _entries(theta: Any) -> str:

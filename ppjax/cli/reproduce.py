@@ -18,7 +18,7 @@ from ppjax.model.experiment import Experiment
 from ppjax.model.learners.sa import SA, SAState
 from ppjax.model.problem import Problem
 from ppjax.model.risk import mean_field, quadrature
-from ppjax.plots import curves
+from ppjax.plots import curves, figures
 from ppjax.runner.run import run
 from ppjax.storage.atomic import replacing
 
@@ -135,7 +135,7 @@ def _draw(figure: Figure, out: Path, data: dict[str, Any], quick: bool) -> dict[
     length, replicates = (figure.length // 80, 4) if quick else (figure.length, figure.replicates)
     save_at = {*saved_steps(length), *np.linspace(0, length, 60 * figure.linear, dtype=int)}
     save_at |= {step for _, step, _ in figure.published if step and step <= length}
-    ax, results = curves.new_axes(), {}
+    ax, results = figures.new_axes(), {}
     for name, settings in figure.curves.items():
         sizes: dict[str, Any] = {"steps": length, "replicates": replicates, "save_at": save_at, "per": figure.per}
         results[name] = run(figure.preset(**data, **settings), **sizes)
@@ -143,7 +143,7 @@ def _draw(figure: Figure, out: Path, data: dict[str, Any], quick: bool) -> dict[
     if figure.linear:
         ax.set_xscale("linear")
         ax.set_xlim(left=0)
-    curves.save(ax.figure, out / f"{figure.name}.png")  # type: ignore[arg-type]
+    figures.save(ax.figure, out / f"{figure.name}.png")  # type: ignore[arg-type]
     return results
 
 

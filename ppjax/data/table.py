@@ -1,152 +1,160 @@
-"""Features and labels from a file, a DataFrame or arrays."""
+"""A table as matrices of agents. All that is fitted to the data is fitted to the training rows alone."""
 
-import functools
-import os
-import re
 import warnings
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from ppjax.core.errors import PPJaxError, PPJaxWarning, unknown
+from ppjax.core import machine
+from ppjax.core.errors import PPJaxError, PPJaxWarning, some_of
 from ppjax.core.trees import is_traced, namespace
-from ppjax.data import cells
-from ppjax.data.reading import canonical, read_file
+from ppjax.core.validation import require, require_count
+from ppjax.data.contents import Contents
+from ppjax.model.people import Columns, Groups, Holdout
+
+_COPIES = 4  # of the matrix, while it is made and run
 
 
 class Table(NamedTuple):
     x: Any
     y: Any
-    names: tuple[str, ...]
-    dropped: int = 0  # rows with a missing cell
-    strategic: tuple[int, ...] | None = None
-    identifiers: tuple[str, ...] = ()  # columns that were left out
-
-    def standardized(self) -> "Table":
-        """Zero mean and unit variance; a constant column becomes zero."""
-        xp, centred = namespace(self.x), self.x - self.x.mean(0)
-        varies = xp.ptp(self.x, axis=0) > 0
-        return self._replace(x=varies * centred / xp.sqrt(xp.where(varies, (centred**2).mean(0), 1.0)))
-
-    def columns(self, names: Any, kind: str = "strategic column") -> tuple[int, ...]:
-        return tuple(_position(self.names, name, kind) for name in _listed(names))
-
-    def about_dropped(self) -> str:
-        return f"dropped {self.dropped:,} of {self.dropped + len(self.y):,} rows for missing cells"
+    columns: Columns
+    sources: tuple[str, ...]  # the table's own column behind each of those
+    groups: Groups | None
+    holdout: Holdout | None
 
 
-def load_table(data: Any, label: Any, strategic: Any, ignore: Any, decimal: str | None, standardize: bool) -> Table:
-    if data is None:
-        raise PPJaxError("table needs data: a file (--set data=FILE), a DataFrame, or arrays (x, y)")
-    if isinstance(data, tuple) and label is None:
-        data, label = data
-    if label is None:
-        raise PPJaxError("table needs label: the name of the column to predict (--set label=NAME)")
-    table = read_table(data, label, _listed(ignore), decimal, _listed(strategic))
-    for name in table.identifiers:
-        note = f"column {name!r} looks like an identifier, so it is left out; to keep it, name it under strategic"
-        warnings.warn(note, PPJaxWarning, stacklevel=4)
-    if table.dropped:
-        warnings.warn(table.about_dropped(), PPJaxWarning, stacklevel=4)
-    if not is_traced(table.x):
-        for column in np.flatnonzero(np.ptp(table.x, axis=0) == 0):
-            warnings.warn(
-                f"column {table.names[column]!r} is constant, so it tells nothing", PPJaxWarning, stacklevel=4
-            )
-    table = table._replace(strategic=None if strategic is None else table.columns(strategic))
-    return table.standardized() if standardize else table
+class Split(NamedTuple):
+    training: np.ndarray
+    held_out: np.ndarray
 
 
-def read_table(
-    data: Any, label: Any, ignore: tuple[Any, ...] = (), decimal: str | None = None, kept: tuple[Any, ...] = ()
-) -> Table:
-    """Every complete row. `label` names a column, or holds the labels themselves. No `kept` column is an identifier."""
-    if isinstance(data, str | os.PathLike):
-        path = Path(data).expanduser()
-        version = (path.stat().st_mtime_ns, path.stat().st_size, path.resolve()) if path.exists() else None
-        return _from_file(path, version, str(label), ignore, decimal, kept)
-    if is_traced((data, label)):
-        return Table(data, 1.0 * (label > 0), tuple(map(str, range(data.shape[1]))))
-    if isinstance(data, list) and len(set(map(np.size, data))) > 1:
-        raise PPJaxError("the rows of data differ in length")
-    if np.ndim(data) != 2:
+def split_rows(count: int, rows: int | None, holdout: float, seed: int) -> Split:
+    """Both in the table's order. A larger subsample contains a smaller one."""
+    if is_traced(holdout):
+        raise PPJaxError("holdout sets a shape, so it cannot be traced")
+    require("holdout", holdout, "a share, at least 0 and below 1", lambda share: (share >= 0) & (share < 1))
+    if (rows := count if rows is None else require_count("rows", rows, least=2)) > count:
+        raise PPJaxError(f"rows = {rows:,} is more than the {count:,} usable rows of the table")
+    held = round(holdout * rows)
+    if holdout and not 0 < held < rows - 1:
         raise PPJaxError(
-            f"data must have a row for each agent and a column for each feature, not shape {np.shape(data)}"
+            f"holdout = {holdout:g} of {rows:,} rows leaves {held:,} to test on and {rows - held:,} to train on"
         )
-    frame = data if isinstance(data, pd.DataFrame) else pd.DataFrame(np.asarray(data))
-    if np.ndim(label):
-        if np.shape(label) != (len(frame),):
-            raise PPJaxError(f"there are {len(frame):,} rows, but the labels have shape {np.shape(label)}")
-        frame, label = frame.assign(**{"(label)": np.asarray(label)}), "(label)"
-    return _from_frame(frame, label, ignore, decimal, kept)
+    order = np.random.default_rng(require_count("data_seed", seed, least=0)).permutation(count)
+    return Split(np.sort(order[held:rows]), np.sort(order[:held]))
 
 
-@functools.lru_cache(maxsize=2)  # a sweep asks for the same file at every point
-def _from_file(path: Path, version: object, label: str, *options: Any) -> Table:
-    return _from_frame(read_file(path, label), label, *options)
-
-
-def _from_frame(
-    frame: pd.DataFrame, label: Any, ignore: tuple[Any, ...], decimal: str | None, kept: tuple[Any, ...]
-) -> Table:
-    separator = frame.attrs.get("separator")
-    frame = _named_columns(frame)
-    frame = frame.drop(columns=[frame.columns[_position(tuple(frame), name, "column")] for name in ignore])
-    label = frame.columns[_position(tuple(frame), label, "column")]
-    spared = set(map(canonical, (label, *kept)))
-    identifiers = tuple(name for name in frame if canonical(name) not in spared and _is_identifier(frame[name]))
-    frame = frame.drop(columns=list(identifiers))
-    if frame.shape[1] < 2:
-        raise PPJaxError("the table has no column besides the label")
-
-    frame = cells.tidy(frame).dropna(how="all")
-    complete = frame.dropna()
-    if complete.empty:
+def to_table(contents: Contents, split: Split, standardize: bool, intercept: bool) -> Table:
+    """A category becomes a column of 0 or 1 for each of its values, and is not standardised."""
+    order, size = np.concatenate(split), len(split.training)
+    names, sources = _names(contents.features, intercept)
+    if len(order) * len(names) > (most := machine.memory() // (8 * _COPIES)):
         raise PPJaxError(
-            f"every row has a missing cell, most often in {frame.isna().sum().idxmax()!r}; fill or ignore it"
+            f"{len(order):,} rows of {len(names):,} columns are more than the {most:,} cells that fit; set rows"
         )
-    numbers = cells.to_numbers(complete, decimal, separator)
-    features = numbers.drop(columns=label)
-    x = np.ascontiguousarray(features.to_numpy(float))
-    return Table(x, cells.to_labels(numbers[label]), tuple(features), len(frame) - len(complete), None, identifiers)
+    blocks, centres, scales = [], [], []
+    for name, column in contents.features.items():
+        if isinstance(column, pd.Categorical):
+            block, centre, scale = _one_hot(name, column[order], size), 0.0, 1.0
+        else:
+            block, centre, scale = _scaled(name, _imputed(name, column[order], size)[:, None], size, standardize)
+        blocks.append(block)
+        centres += [centre] * block.shape[1]
+        scales += [scale] * block.shape[1]
+
+    y = contents.labels.y[order]
+    if not is_traced(y) and np.ptp(y[:size]) == 0:
+        raise PPJaxError(f"the {size:,} training rows all have one label; use more rows")
+    if contents.labels.task == "regression":
+        y, _, _ = _scaled(contents.label, y, size, standardize)
+    xp = namespace(blocks)
+    x = xp.concatenate([*blocks, np.ones((len(order), int(intercept)))], axis=1)
+    columns = Columns(names, xp.array(centres + [0.0] * intercept), xp.array(scales + [1.0] * intercept))
+    training, held_out = (
+        None if (it := contents.groups) is None else Groups(it.codes[rows].astype(int), tuple(it.categories))
+        for rows in split
+    )
+    holdout = Holdout(x[size:], y[size:], groups=held_out) if len(split.held_out) else None
+    return Table(x[:size], y[:size], columns, sources, training, holdout)
 
 
-def _is_identifier(column: pd.Series) -> bool:
-    """It counts the rows, or is named as one and never repeats. An array's columns have only numbers for names."""
-    name, values = str(column.name), column.dropna()
-    is_named = re.search(r"(?i:(^|[\W_])(id|uuid|key)$|^(index|row|row.?(number|no)|no\.?|name)$)|[a-z]I[Dd]$", name)
-    if name.isdigit() or not (is_named or (len(values) >= 10 and str(values.iloc[0]).strip() in ("0", "1"))):
-        return False
-    numbers = pd.to_numeric(values, errors="coerce")
-    if is_named:
-        return values.is_unique and bool((numbers.isna() | (numbers % 1 == 0)).all())
-    return numbers.dtype != bool and bool((numbers.diff().iloc[1:] == 1).all())
+def warn_of_losses(contents: Contents) -> None:
+    for name in contents.identifiers:
+        _warn(
+            f"column {name!r} looks like an identifier, so it is left out; "
+            "to keep it, name it under strategic or categorical"
+        )
+    if contents.dropped:
+        _warn(contents.about_dropped())
 
 
-def _named_columns(frame: pd.DataFrame) -> pd.DataFrame:
-    """Without an unnamed index column, or the empty ones that spreadsheets add at the sides."""
-    names = pd.Index([str(name).strip() for name in frame.columns])
-    unnamed = names.str.fullmatch(r"(Unnamed: \d+(\.\d+)?)?")
-    for position in np.flatnonzero(unnamed):
-        if not unnamed[:position].all() and frame.iloc[:, position].notna().any():
-            raise PPJaxError(f"column {position + 1} holds values but has no name")
-    frame = frame.set_axis(names, axis=1).loc[:, ~unnamed]
-    repeated = frame.columns[frame.columns.map(canonical).duplicated()]
-    if len(repeated):
-        raise PPJaxError(f"two columns are named {repeated[0]!r}")
-    return frame
+def describe(contents: Contents, split: Split, table: Table, standardize: bool) -> list[str]:
+    """How the table was read."""
+    categories = [name for name, it in contents.features.items() if isinstance(it, pd.Categorical)]
+    numbers = [name for name in contents.features if name not in categories]
+    order, scaled = np.concatenate(split), ", standardised" * standardize
+    imputed = sum(int(pd.isna(it[order]).sum()) for it in contents.features.values() if not is_traced(it))
+    lines = {
+        f"read {contents.source}": f"{len(contents.labels.y):,} usable rows"
+        + f", of which {len(split.training):,} are agents"
+        + f" and {len(split.held_out):,} are held out" * bool(len(split.held_out))
+        + f"; {imputed:,} missing cells are imputed" * bool(imputed),
+        f"  label {contents.label}": contents.labels.about + scaled * (contents.labels.task == "regression"),
+        f"  numbers{scaled}": _counted(numbers),
+        f"  categories, as {sum(map(table.sources.count, categories)):,} columns of 0 or 1": _counted(categories),
+        "  left out as identifiers": _counted(contents.identifiers),
+        "  groups": table.groups and _counted([f"{name} ({size:,})" for name, size in table.groups.sizes().items()]),
+    }
+    return [f"{heading}: {text}" for heading, text in lines.items() if text]
 
 
-def _listed(names: Any) -> tuple[Any, ...]:
-    if isinstance(names, str):
-        return tuple(name.strip() for name in names.split(",") if name.strip())
-    return () if names is None else tuple(np.atleast_1d(np.asarray(names, object)))
+def _counted(names: Any) -> str:
+    return some_of(names) + f" ({len(names):,} in all)" * (len(names) > 8)
 
 
-def _position(names: tuple[str, ...], name: Any, kind: str) -> int:
-    known = [canonical(known) for known in names]
-    if canonical(name) not in known:
-        raise unknown(kind, name, names)
-    return known.index(canonical(name))
+def _names(features: dict[str, Any], intercept: bool) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    pairs = [
+        (name + suffix, name)
+        for name, column in features.items()
+        for suffix in ([f"={it}" for it in column.categories] if isinstance(column, pd.Categorical) else [""])
+    ]
+    pairs += [("(intercept)" if "intercept" in features else "intercept", "")] * intercept
+    return tuple(name for name, _ in pairs), tuple(source for _, source in pairs)
+
+
+def _one_hot(name: str, column: pd.Categorical, training: int) -> np.ndarray:
+    """A missing cell takes the commonest value."""
+    known = _known(name, column.codes[:training], column.codes[:training] >= 0)
+    codes = np.where(column.codes < 0, np.bincount(known).argmax(), column.codes)
+    return codes[:, None] == np.arange(len(column.categories))
+
+
+def _imputed(name: str, column: Any, training: int) -> Any:
+    if is_traced(column) or not (missing := np.isnan(column)).any():
+        return column
+    return np.where(missing, np.median(_known(name, column[:training], ~missing[:training])), column)
+
+
+def _known(name: str, values: np.ndarray, is_known: np.ndarray) -> np.ndarray:
+    if not is_known.any():
+        raise PPJaxError(f"column {name!r} is missing in every training row; ignore it")
+    return values[is_known]
+
+
+def _scaled(name: str, values: Any, training: int, standardize: bool) -> tuple[Any, Any, Any]:
+    """The values, their centre and their scale. Standardised, a constant column is zero."""
+    xp, fitted = namespace(values), values[:training]
+    varies = xp.ptp(fitted) > 0
+    if not is_traced(varies) and not varies:
+        _warn(f"column {name!r} is constant, so it tells nothing")
+    if not standardize:
+        return values, 0.0, 1.0
+    centre = fitted.mean()
+    scale = xp.sqrt(xp.where(varies, ((fitted - centre) ** 2).mean(), 1.0))
+    return varies * (values - centre) / scale, centre, scale
+
+
+def _warn(text: str) -> None:
+    warnings.warn(text, PPJaxWarning, stacklevel=5)

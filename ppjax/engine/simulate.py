@@ -85,15 +85,16 @@ class Outcome(NamedTuple):
 def run_task(task: Task, stops: np.ndarray, start: int, replicates: int, engine: str) -> Outcome:
     """Solve for an `unsolved_task`'s target, and run it."""
     experiment, sketch = task.experiment, outline(task)
+    described = functools.partial(dataclasses.replace, **task.names())
     with sketch.known():
         ending, notes = _simulate(task, sketch, stops, start, replicates, require_engine(engine))
         if under_transformation():
-            return Outcome(dataclasses.replace(ending.result, notes=tuple(notes)), [])
+            return Outcome(described(ending.result, notes=tuple(notes)), [])
         if not (points := other_stable_points(ending, lambda: experiment, sketch.known)):
-            return Outcome(dataclasses.replace(ending.result, notes=(*notes, *explain(ending, lambda: experiment))), [])
+            return Outcome(described(ending.result, notes=(*notes, *explain(ending, lambda: experiment))), [])
     assert ending.ends is not None
     result = run_task(with_nearest(task, points), stops, start, replicates, engine).result
-    return Outcome(dataclasses.replace(result, notes=(attractors.in_words(points, ending.ends), *result.notes)), points)
+    return Outcome(described(result, notes=(attractors.in_words(points, ending.ends), *result.notes)), points)
 
 
 def _simulate(

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
+from ppjax.analysis.metrics import axes_of
 from ppjax.analysis.snapshot import Running, Snapshot
 from ppjax.core import trees
 from ppjax.core.trees import Array, PyTree
@@ -39,6 +40,11 @@ class Task(NamedTuple):
     @property
     def running(self) -> dict[str, Running]:
         return {name: metric for name, metric in self.metrics.items() if isinstance(metric, Running)}
+
+    def names(self) -> dict[str, Any]:
+        """The fields of a `Result` that name things."""
+        problem = self.experiment.problem
+        return {"target": problem.target_name, "metric_axes": axes_of(self.metrics, problem)}
 
     def target_at(self, k: Array) -> PyTree:
         return self.target(k) if self.experiment.problem.target_moves else self.target

@@ -51,13 +51,20 @@ class Tile:
             return unrolled
         return jax.vmap(one)(self.roots, state)
 
-    def advance(self, state: PyTree, done: Array, stops: Array, count: Array) -> tuple[PyTree, PyTree]:
-        """Run from step `done` through the first `count` of `stops`, saving at each, as [stop, replicate]."""
+    def advance(
+        self, state: PyTree, done: Array, stops: Array, count: Array, saves: Array | None = None
+    ) -> tuple[PyTree, PyTree]:
+        """Run from step `done` through the first `count` of `stops`, saving at each, as [stop, replicate].
+
+        If only the first `saves` are wanted, the others cost nothing: a metric may take far longer than a step.
+        """
 
         def to_next_stop(number: Array, carry: tuple[PyTree, Array, PyTree]) -> tuple[PyTree, Array, PyTree]:
             state, done, saved = carry
             state = self.run_until(state, done, stops[number])
-            return state, stops[number], rows.with_row(saved, number, self.save(state, stops[number]))
+            save, blank = functools.partial(self.save, state, stops[number]), rows.row(saved, number)
+            values = save() if saves is None else lax.cond(number < saves, save, lambda: blank)
+            return state, stops[number], rows.with_row(saved, number, values)
 
         state, _, saved = lax.fori_loop(0, count, to_next_stop, (state, done, self.blank_saves(state, len(stops))))
         return state, saved

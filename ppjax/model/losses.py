@@ -4,7 +4,8 @@ import jax
 import jax.numpy as jnp
 
 from ppjax.core import trees
-from ppjax.core.node import Node, as_floats
+from ppjax.core.errors import PPJaxError
+from ppjax.core.node import Node, as_floats, static
 from ppjax.core.trees import Array, PyTree
 from ppjax.core.validation import require_non_negative
 
@@ -44,5 +45,42 @@ class LogisticLoss(_Penalised):
         score = trees.dot(theta, x)
         return jnp.logaddexp(score, 0) - y * score + self.penalty(theta)
 
+    def score(self, theta: PyTree, x: PyTree) -> Array:
+        return trees.dot(theta, x)
+
     def predict(self, theta: PyTree, x: PyTree) -> Array:
-        return trees.dot(theta, x) > 0
+        return self.score(theta, x) > 0
+
+
+class SoftmaxLoss(_Penalised):
+    """ℓ = −log softmax(θx)_y + (l2/2)·‖θ‖², for θ as [class, feature] and y in 0, 1, …
+
+    `classes` are their names, and `positive` is the one that counts as acceptance. Adding a number to every class
+    changes no prediction, so an unpenalised column's mean over the classes is pulled to zero.
+    """
+
+    classes: tuple[str, ...] | None = static(default=None, kw_only=True)
+    positive: int | None = static(default=None, kw_only=True)
+
+    def check(self) -> None:
+        super().check()
+        vars(self)["classes"] = None if self.classes is None else tuple(map(str, self.classes))
+
+    def __call__(self, theta: PyTree, z: PyTree) -> Array:
+        x, y = z
+        drift = jnp.sum((self.l2 == 0) * theta.mean(0) ** 2) / 2
+        return -of_class(jax.nn.log_softmax(class_scores(theta, x)), y) + self.penalty(theta) + drift
+
+    def predict(self, theta: PyTree, x: PyTree) -> Array:
+        return jnp.argmax(class_scores(theta, x))
+
+
+def class_scores(theta: Array, x: Array) -> Array:
+    if jnp.ndim(theta) != 2 or jnp.shape(theta)[1:] != jnp.shape(x):
+        raise PPJaxError(f"θ must be [classes, {jnp.size(x)}] for several classes, but has shape {trees.shapes(theta)}")
+    return jnp.sum(theta * x[None], axis=1)
+
+
+def of_class(values: Array, y: Array) -> Array:
+    """`values[y]`, for a y that may be a float."""
+    return jnp.sum(jnp.where(jnp.arange(len(values)) == y, values.T, 0), axis=-1)

@@ -17,7 +17,8 @@ from ppjax.core.trees import Array, PyTree
 from ppjax.core.validation import require
 from ppjax.model.agents.protocol import Chain, Context, Population
 from ppjax.model.distributions.protocol import Distribution
-from ppjax.model.losses import LogisticLoss
+from ppjax.model.losses import LogisticLoss, SoftmaxLoss
+from ppjax.model.people import Columns, Groups, Holdout
 from ppjax.tracing import compiling
 from ppjax.tracing.simplify import simplified
 
@@ -49,6 +50,10 @@ class Problem(Node):
     `projection(theta)` maps onto the allowed models; the learner and the solvers both obey it.
     `target` is θ_PS by default; it may also be `OptimalPoint()`, a point, the `Nearest` of several, a function of
     the step k, or None.
+
+    The rest serve the metrics. `score(theta, x)` accepts x where it is positive, or gives a score for each class;
+    the built-in classifiers' losses have their own. `columns` names the features, `groups` holds any value for each
+    agent, and `holdout` is a `Holdout`.
     """
 
     loss: Callable[[PyTree, PyTree], Array]
@@ -56,6 +61,16 @@ class Problem(Node):
     theta0: PyTree
     projection: Callable[[PyTree], PyTree] | None = dataclasses.field(default=None, kw_only=True)
     target: Any = dataclasses.field(default_factory=StablePoint, kw_only=True)
+    score: Callable[[PyTree, PyTree], Array] | None = dataclasses.field(default=None, kw_only=True)
+    columns: Any = dataclasses.field(default=None, kw_only=True)
+    groups: Any = dataclasses.field(default=None, kw_only=True)
+    holdout: Holdout | None = dataclasses.field(default=None, kw_only=True)
+
+    def __post_init__(self) -> None:
+        if self.columns is not None and not isinstance(self.columns, Columns):
+            vars(self)["columns"] = Columns(self.columns)
+        vars(self)["groups"] = None if self.groups is None else Groups.of(self.groups)
+        super().__post_init__()
 
     def check(self) -> None:
         if not callable(self.loss):
@@ -65,14 +80,32 @@ class Problem(Node):
                 f"agents must be a pp.Chain or a pp.Population, not {type(self.agents).__name__}; "
                 "wrap a distribution map in pp.Immediate"
             )
-        if isinstance(self.loss, LogisticLoss):
-            _require_binary(_listed_labels(self.agents))
+        if not isinstance(self.holdout, Holdout | None):
+            raise PPJaxError("holdout must be a pp.Holdout(features, labels)")
         vars(self)["theta0"] = as_floats(self.theta0)
         require("theta0", self.theta0)
+        labels = _fields_named("labels", (self.agents, self.holdout))
+        if isinstance(self.loss, LogisticLoss):
+            _require_binary(labels)
+        if isinstance(self.loss, SoftmaxLoss) and np.ndim(self.theta0) == 2:
+            classes = range(len(self.theta0))
+            require("a softmax loss's labels", labels, f"whole, from 0 to {classes[-1]}", lambda y: np.isin(y, classes))
+        self._require_rows_to_match()
+
+    def _require_rows_to_match(self) -> None:
+        for rows, width in (table.shape for table in _fields_named("features", self.agents)[:1] if table.ndim == 2):
+            if self.groups and len(self.groups.numbers) != rows:
+                raise PPJaxError(f"there are {rows:,} agents, but groups are given for {len(self.groups.numbers):,}")
+            if self.columns and len(self.columns.names) != width:
+                raise PPJaxError(f"there are {width:,} features, but {len(self.columns.names):,} columns are named")
+            if self.holdout and self.holdout.features.shape[1] != width:
+                raise PPJaxError(
+                    f"the agents have {width:,} features, but those held out {self.holdout.features.shape[1]:,}"
+                )
 
     def require_labels(self) -> None:
         """Where a logistic loss's labels are not in a table, look at some samples."""
-        if isinstance(self.loss, LogisticLoss) and not (_listed_labels(self.agents) or under_transformation()):
+        if isinstance(self.loss, LogisticLoss) and not (_fields_named("labels", self.agents) or under_transformation()):
             labels = np.asarray(_some_labels(self))
             _require_binary(labels[np.isfinite(labels)])
 
@@ -80,6 +113,11 @@ class Problem(Node):
     def target_moves(self) -> bool:
         """Whether the target is a function of k. A network can be called too, and is a point."""
         return callable(self.target) and len({jax.tree.structure(it) for it in (self.target, self.theta0)}) > 1
+
+    @property
+    def target_name(self) -> str:
+        kinds = {StablePoint: "θ_PS", OptimalPoint: "θ_PO"}
+        return kinds.get(type(self.target), "target")
 
     def project(self, theta: PyTree) -> PyTree:
         return theta if self.projection is None else self.projection(theta)
@@ -98,6 +136,34 @@ class Problem(Node):
     def batch_loss(self, theta: PyTree, samples: PyTree) -> Array:
         """The mean of ℓ(θ; z) over the leading axis of `samples`."""
         return jnp.mean(jax.vmap(self.sample_loss, (None, 0))(theta, samples))
+
+    def predict(self, theta: PyTree, x: PyTree) -> Array:
+        """Whether x is accepted, or its class."""
+        if self.score is None and hasattr(self.loss, "predict"):
+            return self.loss.predict(theta, x)
+        score = self._score(theta, x)
+        return score.reshape(()) > 0 if score.size == 1 else jnp.argmax(score)
+
+    def accepts(self, theta: PyTree, x: PyTree) -> Array:
+        if (positive := getattr(self.loss, "positive", None)) is not None:
+            return self.predict(theta, x) == positive
+        if isinstance(self.loss, SoftmaxLoss) or (self.score is not None and self._score(theta, x).size > 1):
+            raise PPJaxError("with several classes, acceptance needs to know which is wanted; set positive")
+        return self.predict(theta, x) > 0
+
+    def margin(self, theta: PyTree, x: PyTree) -> Array:
+        """The score, which is zero at the edge of acceptance."""
+        if (self.score is None and isinstance(self.loss, SoftmaxLoss)) or (score := self._score(theta, x)).size > 1:
+            raise PPJaxError("a decision boundary needs two classes; set task=binary, and positive to the one wanted")
+        return score.reshape(())
+
+    def _score(self, theta: PyTree, x: PyTree) -> Array:
+        if (score := self.score or getattr(self.loss, "score", None)) is None:
+            raise PPJaxError(
+                "accuracy, acceptance and burden need a classifier: a loss such as pp.LogisticLoss, or "
+                "pp.Problem(..., score=score), where score(theta, x) is positive for those accepted"
+            )
+        return jnp.asarray(score(theta, x))
 
     def example(self) -> PyTree:
         """One sample z, for its shape."""
@@ -119,9 +185,9 @@ def _require_binary(labels: PyTree) -> None:
     require("a logistic loss's labels", labels, "0 or 1", lambda y: (y >= 0) & (y <= 1))
 
 
-def _listed_labels(agents: PyTree) -> list[Any]:
-    leaves = jax.tree.leaves_with_path(agents)
-    return [leaf for path, leaf in leaves if any(getattr(key, "name", None) == "labels" for key in path)]
+def _fields_named(name: str, tree: PyTree) -> list[Any]:
+    leaves = jax.tree.leaves_with_path(tree)
+    return [leaf for path, leaf in leaves if any(getattr(key, "name", None) == name for key in path)]
 
 
 @compiling.jit(compiling.RUNS_ONCE)
@@ -135,5 +201,5 @@ def _some_labels(problem: Problem) -> Array:
     agents = problem.agents
     keys = jax.random.split(random.as_key(jnp.uint64(0)), agents.size if isinstance(agents, Population) else 256)
     if isinstance(agents, Population):
-        return jax.vmap(lambda traits, key: after_a_round(agents.agent(traits), key))(agents.traits(), keys)
+        return agents.each(after_a_round, keys)
     return jax.vmap(functools.partial(after_a_round, agents))(keys)

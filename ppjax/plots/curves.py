@@ -1,26 +1,24 @@
-"""Error curves and heat maps."""
+"""A metric's curves, against the steps or against a swept key."""
 
-import io
 import itertools
-from collections.abc import Mapping
-from pathlib import Path
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-import matplotlib as mpl
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.colors import LogNorm, Normalize
 from matplotlib.figure import Figure
 
 from ppjax.analysis.costs import UNITS
-from ppjax.analysis.results import Result, label
+from ppjax.analysis.results import Result
 from ppjax.analysis.statistics import CONFIDENCE
-from ppjax.core.errors import PPJaxError, unknown
-from ppjax.storage.atomic import replacing
+from ppjax.core.errors import unknown
+from ppjax.plots.factors import Design, Factor
+from ppjax.plots.figures import as_plain, label_panels, new_panels
+from ppjax.plots.scales import axis_label, is_logarithmic
+from ppjax.plots.summaries import summarise
 
-FORMATS = ("png", "pdf", "svg")
-_MOST_IN_LEGEND = 12
-_HIGHEST_RISE = 1e12  # above the start; a diverging curve leaves the plot rather than flatten the rest
+HIGHEST_RISE = 1e12  # above the start; a diverging curve leaves the plot rather than flatten the rest
+_SLOPE = "slope −1"
 
 
 def plot(
@@ -33,115 +31,119 @@ def plot(
     ax: Axes | None = None,
     name: str | None = None,
     confidence: float = CONFIDENCE,
+    quantiles: Sequence[float] | None = None,
+    entries: Sequence[str] | None = None,
+    scale: str | None = None,
+    color: str | None = None,
+    panels: str | None = None,
 ) -> Figure:
-    """A metric's mean and confidence band for each sweep point, against steps, samples, rounds or deployments.
+    """A metric's mean and confidence band, for each sweep point and each of its `entries`: by default the ten largest.
 
+    It is drawn `against` steps, samples, rounds or deployments, or at the last step against a swept key.
+    With `quantiles`, it is the median and the band between those. `scale` is "linear" or "log".
+    `color` and `panels` each name a swept key, or "group", "column" or "class", to be told apart that way.
     `overlays` are further curves shaped like `result.mse`, such as a prediction, by their labels.
-    To compare results, draw each on the same `ax` with its own `name`.
+    To compare results, draw each on the same `ax` with its own `name`. An empty `title` leaves the figure with none.
     """
-    against = against or result.unit
-    if against not in UNITS:
-        raise unknown("unit", against, UNITS)
-    metric, ax = _scalar_metric(result, metric), ax or new_axes()
-    mean, _, low, high = result.estimate(metric, confidence)
-    across, shown = np.where(result.spent[against] > 0, result.spent[against], np.nan), result.steps > 0
-    points = list(itertools.product(*(enumerate(values) for values in result.sweep.values())))
-    logarithmic = not (mean[..., shown] < 0).any() and (mean[..., shown] > 0).any()
-    ceiling = _HIGHEST_RISE * max(1.0, np.nan_to_num(np.abs(mean[..., 0]), posinf=0).max())
+    metric, against = metric or result.metrics[0], against or result.unit
+    if against not in (*result.sweep, *UNITS):
+        raise unknown("unit or swept key", against, [*UNITS, *result.sweep])
+    summary, horizontal = summarise(result, metric, confidence, quantiles, entries), _Horizontal(result, against)
+    ceiling = HIGHEST_RISE * max(1.0, np.nan_to_num(np.abs(summary.bands[0, ..., 0]), posinf=0).max())
+    centre, low, high = (horizontal.along(band) for band in summary.bands)
+    centre = np.where(np.abs(centre) < ceiling, centre, np.nan)
 
-    for number, point in enumerate(points):
-        at: Any = (*(index for index, _ in point), shown)
-        text = name or label({key: value for key, (_, value) in zip(result.sweep, point, strict=True)}) or "simulated"
-        lost = result.diverged[at][-1]
-        colour: Any = mpl.colormaps["viridis"](number / len(points)) if len(points) > 10 else None
-        curve = np.where(np.abs(mean[at]) < ceiling, mean[at], np.nan)
-        in_legend = number % -(-len(points) // _MOST_IN_LEGEND) == 0
-        entry = as_plain(text + (f" ({lost} diverged)" if lost else "")) if in_legend else None
-        (line,) = ax.plot(across[at], curve, color=colour, label=entry, marker="o" if shown.sum() < 8 else None)
-        ax.fill_between(
-            across[at], low[at], high[at], where=np.isfinite(curve), color=line.get_color(), alpha=0.2, lw=0
+    def for_each_curve(values: Any) -> np.ndarray:
+        """From [*sweep, step]."""
+        values = np.expand_dims(
+            np.broadcast_to(values, result.diverged.shape), tuple(range(-1 - len(summary.entries), -1))
         )
-        for style, (kind, overlay) in zip(itertools.cycle(["--", "-."]), (overlays or {}).items()):
-            values = np.broadcast_to(overlay, mean.shape)[at]
-            colour = "black" if len(points) == 1 else line.get_color()
-            ax.plot(across[at], values, style, color=colour, lw=1, label=None if number else as_plain(kind))
+        return np.broadcast_to(horizontal.along(values), centre.shape)
 
-    ax.set(
-        xscale="log",
-        yscale="log" if logarithmic else "linear",
-        xlabel=UNITS[against],
-        ylabel=_axis_label(metric),
+    across, lost = for_each_curve(horizontal.positions), for_each_curve(result.diverged)[..., -1]
+    extras = {as_plain(kind): for_each_curve(overlay) for kind, overlay in (overlays or {}).items()}
+    swept = [Factor.swept(key, values) for key, values in result.axes if key != against]
+    design = Design(swept + summary.entries, color, panels, has_panels=ax is None)
+    axes = [ax] if ax else new_panels(len(design.panels))
+
+    for ax, panel in zip(axes, design.panels, strict=True):
+        for number, (at, text, hue, style) in enumerate(lines := list(design.lines(panel))):
+            text = (as_plain(name) if name else text or "simulated") + f" ({lost[at]} diverged)" * bool(lost[at])
+            marker = "o" if horizontal.is_key or centre.shape[-1] < 8 else None
+            text = text if design.in_legend(lines[number]) else f"_{text}"
+            (line,) = ax.plot(
+                across[at], centre[at], color=None if name else hue, ls=style, label=text, marker=marker, ms=4
+            )
+            ax.fill_between(
+                across[at],
+                low[at],
+                high[at],
+                where=np.isfinite(centre[at]),
+                color=line.get_color(),
+                alpha=0.2 if len(lines) <= 3 else 0.1,
+                lw=0,
+            )
+            for dashes, (kind, values) in zip(itertools.cycle(["--", "-."]), extras.items()):
+                hue = "black" if len(lines) == 1 else line.get_color()
+                ax.plot(across[at], values[at], dashes, color=hue, lw=1, label=None if number else kind)
+        ax.set_title(design.label(panel), fontsize="medium")
+        ax.grid(alpha=0.25)
+        horizontal.set_scale(ax)
+
+    first = axes[0]
+    if is_logarithmic(metric, centre, scale):
+        first.set_yscale("log")
+        if metric == "mse" and name is None and len(axes) == 1 and not horizontal.is_key:
+            _draw_slope(first, across, centre)
+        if overlays:  # an overlay may plunge far below the curves
+            first.set_ylim(bottom=max(first.get_ylim()[0], np.nanmin(np.where(centre > 0, centre, np.nan)) / 10))
+    elif "burden" in metric and name is None and not horizontal.is_key:
+        _cut_early_spikes(first, high)
+
+    about = (
+        summary.about
+        + horizontal.about
+        + f"; {len(design.panels)} of {len(design.every_panel):,} panels"
+        * (len(design.panels) < len(design.every_panel))
     )
-    if metric == "mse" and logarithmic and name is None:
-        _draw_slope(ax, across, mean)
-    if overlays and logarithmic:  # an overlay may plunge far below the curves
-        ax.set_ylim(bottom=max(ax.get_ylim()[0], np.nanmin(np.where(mean > 0, mean, np.nan)) / 10))
-    band = (
-        f"mean of {result.replicates:,} replicates, {confidence:.0%} band" if result.replicates > 1 else "one replicate"
+    about += f"; {result.diverged[..., -1].sum():,} diverged" * bool(
+        lost.any() and (horizontal.is_key or not design.is_simple)
     )
-    ax.set_title(as_plain(f"{title}: {band}" if title else band), fontsize="medium")
-    ax.grid(alpha=0.25)
-    ax.legend(fontsize="small", frameon=False)
-    return ax.figure  # type: ignore[return-value]
+    others = [line for line in first.lines if line.get_label() in (*extras, _SLOPE)]
+    legend = [] if design.is_simple else design.legend() + others
+    heading = about if title is None else title and f"{title}: {about}"
+    y = axis_label(result, metric, is_mean=quantiles is None)
+    if legend == [] and not (swept or summary.entries or name or extras or lost.any() or metric == "mse"):
+        first.lines[0].set_label("_simulated")
+    return label_panels(axes, horizontal.label, y, heading, legend, outside=not design.is_simple or len(lines) > 6)
 
 
-def heat_map(result: Result, metric: str | None = None, *, ax: Axes | None = None) -> Figure:
-    """A metric's mean at the last step, over a sweep of two keys. Grey cells are not finite."""
-    if len(result.axes) != 2:
-        raise PPJaxError(f"a heat map needs a sweep over two keys, but this one is over {len(result.axes)}")
-    metric, ax = _scalar_metric(result, metric), ax or new_axes()
-    final = np.ma.masked_invalid(result.estimate(metric).mean[..., -1])
-    norm = Normalize()
-    if final.count() and final.min() > 0:
-        norm = LogNorm(final.min(), min(final.max(), _HIGHEST_RISE * final.min()))
-    colours = mpl.colormaps["viridis"].with_extremes(bad="lightgrey")
-    image = ax.imshow(final, origin="lower", aspect="auto", norm=norm, cmap=colours)
-    for axis, (key, values) in zip((ax.yaxis, ax.xaxis), result.axes, strict=True):
-        ticks = range(0, len(values), -(-len(values) // 12))
-        axis.set_ticks(ticks, [as_plain(label({"": values[tick]})[1:]) for tick in ticks])
-        axis.set_label_text(as_plain(key))
-    ax.set_title(
-        f"at step {result.steps[-1]:,}" + ("; grey is not finite" if final.count() < final.size else ""),
-        fontsize="medium",
-    )
-    ax.figure.colorbar(image, label=_axis_label(metric), extend="max" if final.max() > (norm.vmax or 0) else "neither")
-    return ax.figure  # type: ignore[return-value]
+class _Horizontal:
+    """Steps in some unit, from the first after 0; or a swept key's values, in order, at the last step."""
 
+    def __init__(self, result: Result, against: str) -> None:
+        self.shown: np.ndarray
+        self.is_key = against in result.sweep and against not in UNITS
+        if not self.is_key:
+            self.label, self.about, self.shown = UNITS[against], "", result.steps > 0
+            self.positions = np.where(result.spent[against] > 0, result.spent[against], np.nan)
+            return
+        self.label, self.about = as_plain(against), f", after {result.steps[-1]:,} {result.unit}"
+        self.axis, self.values = list(result.sweep).index(against), result.sweep[against]
+        self.is_ordered = Factor.swept(against, self.values).ranks is not None
+        places = np.array(self.values, float) if self.is_ordered else np.arange(len(self.values))
+        self.shown = np.argsort(places)
+        self.positions = places.reshape(-1, *[1] * (len(result.axes) - self.axis))
 
-def save(figure: Figure, path: Path) -> None:
-    kind = path.suffix.lstrip(".").lower()
-    if kind not in FORMATS:
-        raise unknown("image format", kind, FORMATS)
-    with replacing(path) as partial:
-        figure.savefig(partial, format=kind, dpi=150)
+    def along(self, values: np.ndarray) -> np.ndarray:
+        """From [*sweep, …, step], with this last."""
+        return (np.moveaxis(values[..., -1], self.axis, -1) if self.is_key else values)[..., self.shown]
 
-
-def new_axes() -> Axes:
-    """Without pyplot, so that no window opens and no global state is kept."""
-    return _NotebookFigure(figsize=(6.8, 4.4), layout="constrained").subplots()
-
-
-class _NotebookFigure(Figure):
-    def _repr_png_(self) -> bytes:
-        self.savefig(buffer := io.BytesIO(), format="png")
-        return buffer.getvalue()
-
-
-def as_plain(text: str) -> str:
-    """Users' text, which matplotlib would read as mathematics between dollar signs."""
-    return text.replace("$", r"\$")
-
-
-def _scalar_metric(result: Result, metric: str | None) -> str:
-    if not result.scalar_metrics:
-        raise PPJaxError("there is nothing to plot: no saved metric is a single number")
-    if metric not in (None, *result.scalar_metrics):
-        raise unknown("scalar metric", metric, result.scalar_metrics)
-    return metric or result.scalar_metrics[0]
-
-
-def _axis_label(metric: str) -> str:
-    return "E‖θ − target‖²" if metric == "mse" else metric.replace("_", " ")
+    def set_scale(self, ax: Axes) -> None:
+        if not self.is_key or (self.is_ordered and 0 < 100 * self.positions.min() <= self.positions.max()):
+            ax.set_xscale("log")
+        elif not self.is_ordered:
+            ax.set_xticks(range(len(self.values)), [as_plain(str(value)) for value in self.values])
 
 
 def _draw_slope(ax: Axes, across: np.ndarray, mean: np.ndarray) -> None:
@@ -149,4 +151,11 @@ def _draw_slope(ax: Axes, across: np.ndarray, mean: np.ndarray) -> None:
     ends = np.where(mean[..., -1] > 0, mean[..., -1], np.inf)
     end = across[..., -1].flat[ends.argmin()]
     if np.isfinite(ends.min()) and end >= 100:
-        ax.plot([end / 10, end], [5 * ends.min(), ends.min() / 2], ":", color="grey", label="slope −1")
+        ax.plot([end / 10, end], [5 * ends.min(), ends.min() / 2], color="grey", lw=0.8, label=_SLOPE)
+
+
+def _cut_early_spikes(ax: Axes, high: np.ndarray) -> None:
+    """A barely trained model's burden can be so large that it would flatten all that follows."""
+    later = high[..., 2 * high.shape[-1] // 3 :]
+    if 0 < (size := later[np.isfinite(later)].max(initial=0)) < ax.get_ylim()[1] / 3:
+        ax.set_ylim(0, 1.5 * size)

@@ -15,7 +15,7 @@ from ppjax.core.errors import PPJaxError
 from ppjax.core.trees import Array, PyTree
 from ppjax.model.problem import Problem
 from ppjax.model.risk import decoupled_risk, quadrature
-from ppjax.plots.curves import as_plain, new_axes
+from ppjax.plots.figures import as_plain, new_axes
 from ppjax.tracing import compiling
 
 

@@ -2,7 +2,8 @@
 
 from ppjax.core.errors import unknown
 from ppjax.presets.field import cosine, gradual, linear, mixture, mlp, pricing, regression, ridge, spam, sqrt
-from ppjax.presets.paper import credit, gaussian, svm, table
+from ppjax.presets.own_table import table
+from ppjax.presets.paper import credit, gaussian, svm
 from ppjax.presets.preset import Preset
 
 __all__ = [

@@ -56,6 +56,9 @@ def _named(problem: Problem, name: str, rate: Any, groups: int) -> Chain | Popul
         return _CHAINS[name](law, rate)
     if not isinstance(own, GradientAscent):
         raise PPJaxError(f"agents={name} needs a table of agents with a utility, as in svm, credit and table")
+    is_plain = own.is_free and getattr(own.utility, "weights", None) is None and np.ndim(problem.theta0) == 1
+    if name in ("gradient_response", "resample") and not is_plain:
+        raise PPJaxError(f"agents={name} cannot have several classes, costs by column, or columns that move one way")
     table, movable = (
         (own.features.rows, own.labels.rows),
         np.isin(np.arange(own.features.rows.shape[1]), own.strategic or ()) * 1.0,
@@ -76,9 +79,14 @@ def _capped_score(cap: Any, theta: Any, x: Any) -> Any:
     return cap * jax.nn.sigmoid(trees.dot(theta, x))
 
 
+def as_numbers(name: str, value: Any) -> Any:
+    """A key's value, in which a tuple is a list of numbers and not a pytree."""
+    return as_leaves(list(value) if isinstance(value, tuple) else value, name)
+
+
 def _fill(model: Any, theta0: Any) -> Any:
     """`theta0` in the shape of `model`: one number for every entry, or one for each."""
-    theta0 = as_leaves(list(theta0) if isinstance(theta0, tuple) else theta0, "theta0")
+    theta0 = as_numbers("theta0", theta0)
     if isinstance(theta0, dict | list):
         if not trees.are_alike(theta0, model):
             raise PPJaxError(f"theta0 must be shaped as θ is, {trees.shapes(model)}, but is {trees.shapes(theta0)}")

@@ -8,7 +8,6 @@ from jax.tree_util import Partial
 
 from ppjax.core import trees
 from ppjax.core.errors import PPJaxError
-from ppjax.core.node import as_leaves
 from ppjax.core.trees import Array, PyTree
 from ppjax.core.validation import require_count, require_non_negative
 from ppjax.model.agents.chains import Immediate
@@ -18,6 +17,7 @@ from ppjax.model.distributions.protocol import Distribution
 from ppjax.model.distributions.strategic_rows import GradientResponse
 from ppjax.model.losses import LogisticLoss, SquaredLoss
 from ppjax.model.problem import Problem
+from ppjax.presets.agents import as_numbers
 from ppjax.presets.laws import ShiftedLabel, ShiftedSlope, TwoGroups
 from ppjax.presets.paper import clusters
 from ppjax.presets.preset import preset
@@ -43,7 +43,7 @@ def _problem(loss: Any, law: Distribution, theta0: Any, *box: float) -> Problem:
 
 
 def _numbers(name: str, value: Any) -> Any:
-    if isinstance(numbers := as_leaves(list(value) if isinstance(value, tuple) else value, name), dict | list):
+    if isinstance(numbers := as_numbers(name, value), dict | list):
         raise PPJaxError(f"{name} must be a number or a list of them, but got {value!r}")
     return numbers
 

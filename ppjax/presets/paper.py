@@ -1,4 +1,4 @@
-"""The problems of Li and Wai (2022), and the same model on any table."""
+"""The problems of Li and Wai (2022)."""
 
 from pathlib import Path
 from typing import Any
@@ -6,19 +6,17 @@ from typing import Any
 import numpy as np
 
 from ppjax.core import machine
-from ppjax.core.errors import PPJaxError, unknown
+from ppjax.core.errors import PPJaxError
 from ppjax.core.trees import namespace
 from ppjax.core.validation import require, require_count, require_non_negative
 from ppjax.model.agents.chains import Autoregressive
-from ppjax.model.agents.gradient_ascent import GradientAscent
 from ppjax.model.distributions.gaussian import Gaussian
-from ppjax.model.losses import LogisticLoss, SquaredLoss
+from ppjax.model.losses import SquaredLoss
 from ppjax.model.problem import Problem
-from ppjax.model.utilities import LogisticUtility, QuadraticUtility
+from ppjax.presets.linear_model import linear_model
 from ppjax.presets.preset import preset
 from ppjax.presets.setup import Setup
 
-_UTILITIES: dict[str, Any] = {"quadratic": QuadraticUtility, "logistic": LogisticUtility}
 _MOST_CELLS, _MOST_COLUMNS = 10**9, 10**5
 _COPIES = 4  # of the table, while it is made and run
 
@@ -46,14 +44,15 @@ def svm(
     active: int | None = None,
 ) -> Setup:
     """Logistic regression on two synthetic clusters of gradient-ascent agents."""
-    x, y = clusters(m, d)
-    return _classification(x, y, None, l2, False, utility, eps, alpha, active)
+    return linear_model(*clusters(m, d), l2, utility=utility, eps=eps, alpha=alpha, active=active)
 
 
 @preset(steps=3_000_000, replicates=20)
 def credit(
     *,
     data: str | Path | Any = None,
+    rows: int | None = None,
+    data_seed: int = 0,
     utility: str = "quadratic",
     eps: float = 0.01,
     alpha: float | None = None,
@@ -61,34 +60,15 @@ def credit(
 ) -> Setup:
     """Credit scoring on Kaggle's Give Me Some Credit table, as in the paper."""
     from ppjax.data.credit import load_credit  # pandas is slow to import
+    from ppjax.data.table import split_rows
 
-    table = load_credit(data)
-    setup = _classification(table.x, table.y, table.strategic, 1000 / len(table.y), True, utility, eps, alpha, active)
+    table, moves = load_credit(data)
+    l2, kept = 1000 / len(table.y), split_rows(len(table.y), rows, 0, data_seed).training
+    fitting: dict[str, Any] = {"utility": utility, "eps": eps, "alpha": alpha, "active": active}
+    setup = linear_model(table.x[kept], table.y[kept], l2, intercept=True, strategic=moves.strategic, **fitting)
+    setup = setup._replace(problem=setup.problem.replace(columns=table.columns))
     # 100/μ̃ and 8·60.665²/μ̃² at ε = 0.01. They are kept at every ε, as μ̃ is negative past 0.0115.
     return setup._replace(c0=13759.8, c1=lambda c0: 5.5743e8)
-
-
-@preset(steps=400_000, replicates=20)
-def table(
-    *,
-    data: str | Path | Any = None,
-    label: str | Any = None,
-    strategic: str | Any = None,
-    ignore: str | Any = None,
-    decimal: str | None = None,
-    standardize: bool = True,
-    intercept: bool = True,
-    l2: float = 0.1,
-    utility: str = "quadratic",
-    eps: float = 0.1,
-    alpha: float | None = None,
-    active: int | None = None,
-) -> Setup:
-    """Logistic regression on your own table, whose rows are gradient-ascent agents."""
-    from ppjax.data.table import load_table  # pandas is slow to import
-
-    loaded = load_table(data, label, strategic, ignore, decimal, standardize)
-    return _classification(loaded.x, loaded.y, loaded.strategic, l2, intercept, utility, eps, alpha, active)
 
 
 def clusters(m: int, d: int) -> tuple[np.ndarray, np.ndarray]:
@@ -98,34 +78,3 @@ def clusters(m: int, d: int) -> tuple[np.ndarray, np.ndarray]:
         raise PPJaxError(f"m·d = {m * d:,} would need {8 * _COPIES * m * d / 1e9:,.0f} GB; the limit is {most:,}")
     y = np.arange(m) % 2.0
     return np.random.default_rng(0).normal(size=(m, d)) + (2 * y[:, None] - 1) / np.sqrt(d), y
-
-
-def _stable_alpha(eps: Any, l2: Any, is_logistic: bool) -> Any:
-    """ε/2, unless that may overshoot. U_lg's curvature is up to 1/ε + ‖θ‖²/4, and l2·‖θ_PS‖² ≤ max s·σ(−s) < 0.28."""
-    xp = namespace(eps, l2)
-    return eps * xp.minimum(0.5, 1.9 / (1 + 0.07 * eps / xp.maximum(l2, 0.01))) if is_logistic else eps / 2
-
-
-def _classification(
-    x: Any, y: Any, strategic: Any, l2: Any, intercept: bool, utility: Any, eps: Any, alpha: Any, active: Any
-) -> Setup:
-    if isinstance(utility, str) and utility not in _UTILITIES:
-        raise unknown("utility", utility, _UTILITIES)
-    require_non_negative("eps", eps)
-    xp, (m, d) = namespace(x, l2), x.shape
-    if intercept:
-        x = xp.column_stack([x, np.ones(m)])
-    agents = GradientAscent(
-        x,
-        y,
-        _UTILITIES[utility](eps) if isinstance(utility, str) else utility,
-        alpha=_stable_alpha(eps, l2, utility == "logistic") if alpha is None else alpha,
-        active=min(5, m) if active is None else active,
-        strategic=range(d) if strategic is None else strategic,
-    )
-    loss = LogisticLoss(l2 * (np.arange(x.shape[1]) < d))
-    # μ̃ is rarely positive at a shift worth studying, so the step size rests on the penalty alone,
-    # and starts at the inverse of the loss's smoothness.
-    smoothness = l2 + xp.einsum("ij,ij->", x, x) / (4 * m)
-    problem, c0 = Problem(loss, agents, np.zeros(x.shape[1])), 2 / xp.clip(l2, 0.01, 0.1)
-    return Setup(problem, c0, lambda c0: c0 * smoothness, radius=0.3, mu=l2, margin=l2 - smoothness * eps, L=smoothness)

@@ -2,6 +2,7 @@
 
 import contextlib
 import inspect
+import logging
 from collections.abc import Callable
 from typing import Any
 
@@ -38,9 +39,11 @@ class Preset:
             if key not in self.__signature__.parameters:
                 raise unknown(f"{self.__name__} key", key, self.__signature__.parameters)
         settings = {key: interpreted(self, key, value) for key, value in settings.items()}
-        experiment = self._finish(self.build(**self._of_stage(0, settings)), settings)
-        # Not a field, so a changed copy does not claim to be this preset, and jit does not see it.
-        vars(experiment)["recipe"] = self, settings
+        experiment = self._finish(setup := self.build(**self._of_stage(0, settings)), settings)
+        for line in setup.summary:
+            logging.getLogger("ppjax").info("%s", line)
+        # Not fields, so a changed copy does not claim to be this preset, and jit does not see them.
+        vars(experiment).update(recipe=(self, settings), summary="\n".join(setup.summary))
         return experiment
 
     def idle_keys(self, settings: dict[str, Any], among: list[str]) -> list[str]:

@@ -15,3 +15,4 @@ class Setup(NamedTuple):
     mu: Scalar = None  # the loss's strong convexity; None if it has none
     margin: Scalar = None  # μ̃
     L: Scalar = None  # the second-moment constant of the gradient
+    summary: tuple[str, ...] = ()  # how its table was read

@@ -86,7 +86,7 @@ class Batch:
                 self.note(self.grid.about(number, text))
         results = [ending.result for ending in endings.values()]
         stacked = jax.tree.map(lambda *leaves: _stacked(leaves).reshape(self.grid.shape + leaves[0].shape), *results)
-        return dataclasses.replace(stacked, axes=self.grid.axes)
+        return dataclasses.replace(stacked, axes=self.grid.axes, **self.points.names)
 
     def _run(self, numbers: Collection[int], progress: bool) -> dict[int, Ending]:
         if not numbers:

@@ -86,7 +86,7 @@ def compile_calls(task: Task, layout: Layout, mesh: Mesh, done: int) -> Calls:
     with jax.enable_x64(True):
         where = place_tasks([task], layout, mesh), layout, mesh, np.zeros(mesh.size, int)
         start = _start.bind(*where, done)
-        span = start(*where, done), done, np.full(_slots(layout), done), 0
+        span = start(*where, done), done, np.full(_slots(layout), done), 0, 0
         advance = _advance.bind(*where, *span)
         jax.block_until_ready(advance(*where, *span))
     return Calls(start, advance, layout, mesh)

@@ -76,7 +76,7 @@ class Job:
         stops[:reached] = due[:reached]
 
         began, count = time.perf_counter(), int(np.searchsorted(stops, pause)) + 1
-        results = self.calls.advance(*self.where, self.state, self.done, stops, count)
+        results = self.calls.advance(*self.where, self.state, self.done, stops, count, reached)
         self.state, saved, self.ends = jax.block_until_ready(results)
         if reached:
             self._fetch(saved, slice(self.written, self.written + reached))

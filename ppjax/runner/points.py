@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from ppjax.analysis.axes import in_common
 from ppjax.analysis.costs import steps_within
 from ppjax.core import trees
 from ppjax.core.errors import PPJaxError
@@ -64,6 +65,7 @@ class Points:
         for number in range(len(self.grid.points)):
             point = self._trace(number)
             self.alike[point.code] += 1
+            self.names: dict[str, Any] = _in_common(self.names, point.task.names()) if number else point.task.names()
             self.steps.append(steps_within(point.task.experiment.learner, request.per, request.stops))
             self.descriptions.append(self._describe(point))
             if stored:
@@ -134,6 +136,15 @@ class Points:
     def _note_program(self, point: Point) -> None:
         if (name := self.descriptions[-1]["program"]) not in self.programs:
             self.programs[name] = manifest.describe_program(point.outline.trace.program)
+
+
+def _in_common(one: dict[str, Any], other: dict[str, Any]) -> dict[str, Any]:
+    """A name that is not every point's would mislead."""
+    theirs = dict(other["metric_axes"])
+    return {
+        "target": one["target"] if one["target"] == other["target"] else "target",
+        "metric_axes": tuple((name, in_common(axes, theirs.get(name, ()))) for name, axes in one["metric_axes"]),
+    }
 
 
 def _plain(value: Any) -> Any:

@@ -39,6 +39,7 @@ def run(
     sweep: Mapping[str, Iterable[Any]] | None = None,
     save_at: Iterable[int] | None = None,
     metrics: Metrics = (),
+    quantiles: Iterable[float] = (),
     precision: float | None = None,
     out: str | Path | None = None,
     per: str | None = None,
@@ -55,8 +56,9 @@ def run(
     `sweep` gives lists of values for more of its keys; every combination is run on shared draws.
     With `precision`, replicates are added until the last error's relative standard error is that
     small, up to `replicates`. With `out`, the run is checkpointed in that folder, resumes from it,
-    and leaves its results there, plotted `against` any unit. `on_result` is called before those
-    files are written. `per` is what `steps` and `save_at` count: steps, samples, rounds or
+    and leaves its results there, plotted `against` any unit or swept key, and with any `quantiles`
+    over the replicates. `on_result` is called before those files are written.
+    `per` is what `steps` and `save_at` count: steps, samples, rounds or
     deployments. A sweep over `learner` counts samples by default. `engine` is "kernel", "scan", or
     "auto" for the faster; both make the same draws.
     """
@@ -75,7 +77,7 @@ def run(
             per or ("samples" if "learner" in (sweep or {}) else "steps"),
             require_engine(engine),
         )
-        outputs.check_names(request, against)
+        outputs.check_names(request, against, quantiles := list(quantiles))
         workers = default_workers() if workers is None else require_count("workers", workers, most=4096)
         points = Points(request, stored=out is not None)
         with claim(Path(out), points) if out is not None else contextlib.nullcontext() as folder:
@@ -86,7 +88,7 @@ def run(
             finally:  # a closed pipe, or any other fault in showing the result, must not lose it
                 if folder and hosts.is_first():
                     folder.record()
-                    outputs.write(result, folder.path, folder.manifest, against)
+                    outputs.write(result, folder.path, folder.manifest, against, quantiles)
     return result
 
 

@@ -95,7 +95,7 @@ def tune(
     optimizer = optimizer or optax.chain(
         _whiten(0.9), optax.ema(0.6), optax.sgd(optax.cosine_decay_schedule(0.3, iterations, 0.02))
     )
-    sign = -1 if maximize or (maximize is None and metric == "accuracy") else 1
+    sign = -1 if maximize or (maximize is None and metric in ("accuracy", "holdout_accuracy")) else 1
     best, history = _descend(
         build, start, seed, iterations, optimizer, progress, sign, steps=steps, replicates=replicates, metric=metric
     )

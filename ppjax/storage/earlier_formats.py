@@ -25,6 +25,12 @@ def manifest(stored: dict[str, Any]) -> dict[str, Any]:
     return {"programs": {}, "toolchain": None, "engines": [ENGINE]} | stored if stored["format_version"] < 3 else stored
 
 
+def target(stored: dict[str, Any]) -> str:
+    """Their results.nc does not name it, but holds the run.json that does."""
+    kinds = " ".join({point.get("problem.target", "") for point in stored.get("points", ())})
+    return {"StablePoint": "θ_PS", "OptimalPoint": "θ_PO"}.get(kinds, "target")
+
+
 def record(entry: dict[str, Any], take: Callable[[Any, list[int]], np.ndarray], shapes: Shapes, folder: Path) -> Record:
     """`take(dtype, shape)` reads the next leaf."""
     saved, state, is_chain = shapes(entry["point"])

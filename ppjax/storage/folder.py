@@ -1,6 +1,7 @@
 """An output folder: whose it is, and whether this run may carry on in it."""
 
 import json
+import re
 from pathlib import Path
 
 from ppjax.core.errors import DifferentRun, PPJaxError
@@ -11,6 +12,11 @@ from ppjax.storage.manifest import Manifest
 from ppjax.tracing.fingerprints import digest
 
 _OUTPUTS = ("results.nc", "summary.csv", "differences.csv", "mse.png", "checkpoints/*.npz")
+
+
+def figure_name(subject: str, kind: str = "png") -> str:
+    """With nothing of users' text that a path would take for more than a name."""
+    return re.sub(r"[^\w=.-]+", "_", subject)[:60] + f".{kind}"
 
 
 class Folder:
@@ -40,7 +46,9 @@ class Folder:
 def earlier_run(path: Path, manifest: Manifest) -> Manifest | None:
     """The run that is in the folder, if any. One that `manifest` cannot go on from is refused."""
     if not (path / manifests.NAME).exists():
-        if found := [file for pattern in _OUTPUTS for file in path.glob(pattern)]:
+        if found := [
+            file for pattern in (*_OUTPUTS, *map(figure_name, manifest["metrics"])) for file in path.glob(pattern)
+        ]:
             raise PPJaxError(f"{found[0]} exists, with no {manifests.NAME} to say what run made it; use a new folder")
         return None
     earlier = manifests.read(path, [*manifest, "id", "engines"])

@@ -107,13 +107,17 @@ def suspects(old: Manifest, new: Manifest, point: int) -> Iterator[str]:
         yield f"the first part to trace differently is {part}"
 
 
+def changed_numbers(before: dict[str, str], after: dict[str, str]) -> Iterator[str]:
+    return _changed(before, after, [path for path in after if path in before])
+
+
 def _program(manifest: Manifest, point: int) -> dict[str, Any]:
     return manifest["programs"].get(manifest["points"][point].get("program"), {})
 
 
 def _point_differences(old: Manifest, new: Manifest, point: int) -> Iterator[str]:
     before, after = ({k: v for k, v in it["points"][point].items() if k != "program"} for it in (old, new))
-    yield from _changed(before, after, [path for path in after if path in before])
+    yield from changed_numbers(before, after)
     was, now = _program(old, point), _program(new, point)
     if old["toolchain"] != new["toolchain"] or was["parts"] == now["parts"]:
         return

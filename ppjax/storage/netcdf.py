@@ -14,6 +14,7 @@ import numpy as np
 import xarray as xr
 
 from ppjax.analysis import statistics
+from ppjax.analysis.axes import Axis, fitted
 from ppjax.analysis.results import Result
 from ppjax.core.errors import PPJaxError
 from ppjax.storage import earlier_formats
@@ -23,14 +24,17 @@ from ppjax.storage.manifest import CHECKSUM
 FORMAT_VERSION = 1
 _SPENT = {"steps": "updates", "samples": "samples", "rounds": "rounds", "deployments": "deployments"}
 _FORBIDDEN = re.compile(r"[/\x00-\x1f\x7f\ud800-\udfff]|^[^\w]| $")
+_UNSTORABLE = re.compile(r"[\x00\ud800-\udfff]")
 _LONGEST_NAME = 200
 
 
 def to_xarray(result: Result) -> xr.Dataset:
     """Every replicate's values, and their means and errors, with named dimensions."""
     taken = {"step", "replicate", "finite", "diverged", "stderr", "ci_low", "ci_high", *_SPENT.values()}
-    coordinates = {_free_name(key, taken): _coordinate(values) for key, values in result.axes} | {"step": result.steps}
-    curve, stored = tuple(coordinates), []
+    coordinates: dict[str, Any] = {_free_name(key, taken): _coordinate(values) for key, values in result.axes} | {
+        "step": result.steps
+    }
+    curve, stored, axes = tuple(coordinates), [], dict(result.metric_axes)
     variables: dict[str, Any] = {name: (curve, np.asarray(result.spent[unit])) for unit, name in _SPENT.items()}
     variables["diverged"] = curve, result.diverged
     variables["finite"] = (*curve, "replicate"), np.asarray(result.finite)
@@ -39,6 +43,13 @@ def to_xarray(result: Result) -> xr.Dataset:
         dimensions = [f"_dim_{axis}" for axis in range(values.ndim - len(curve) - 1)]
         name = _free_name(leaf, taken, ["_stderr", "_replicates", *dimensions])
         own = tuple(name + dimension for dimension in dimensions)
+        for dimension, axis in zip(own, fitted(axes.get(leaf, ()), original.shape[len(curve) + 1 :]), strict=False):
+            if axis.names:
+                coordinates[dimension] = (
+                    dimension,
+                    [_UNSTORABLE.sub("_", it) for it in axis.names],
+                    {"long_name": axis.kind},
+                )
         mean, stderr, low, high = statistics.estimate(values, len(curve), positive=name == "mse")
         errors = {"stderr": stderr, "ci_low": low, "ci_high": high} if name == "mse" else {f"{name}_stderr": stderr}
         variables |= {key: (curve + own, value) for key, value in {name: mean, **errors}.items()}
@@ -52,6 +63,8 @@ def to_xarray(result: Result) -> xr.Dataset:
         "engine": result.engine,
         "confidence": statistics.CONFIDENCE,
         "metrics": json.dumps(stored),
+        "target": result.target,
+        "axes": json.dumps(axes),
         "sweep": json.dumps(result.sweep),
         "notes": json.dumps(result.notes),
     }
@@ -134,6 +147,11 @@ def load(path: str | Path) -> Result:
             tuple(json.loads(dataset.attrs["notes"])),
             dataset.attrs["step_unit"],
             dataset.attrs.get("engine", earlier_formats.ENGINE),
+            dataset.attrs.get("target") or earlier_formats.target(json.loads(dataset.attrs.get("configuration", "{}"))),
+            tuple(
+                (name, tuple(Axis(kind, names and tuple(names)) for kind, names in axes))
+                for name, axes in json.loads(dataset.attrs.get("axes", "{}")).items()
+            ),
         )
     except (OSError, KeyError, ValueError, RuntimeError) as error:
         raise PPJaxError(f"cannot read {path} as ppjax results: {error}") from None

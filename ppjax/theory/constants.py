@@ -77,10 +77,12 @@ def _known(problem: Problem) -> dict[str, Quantity]:
         found["mu"] = Quantity(least, "bounded", note)
     population = getattr(law, "population", None)
     if type(population) is GradientAscent and type(population.utility) is QuadraticUtility:
-        eps, alpha = population.utility.eps, population.alpha
-        all_move = np.all((alpha.rows if isinstance(alpha, PerAgent) else alpha) > 0)
-        kind: Kind = "exact" if population.constraint is None and all_move else "bounded"
-        found["eps"] = Quantity(float(np.mean(eps.rows if isinstance(eps, PerAgent) else eps)), kind)
+        eps, alpha, weights = (
+            it.rows if isinstance(it, PerAgent) else it
+            for it in (population.utility.eps, population.alpha, population.utility.weights)
+        )
+        kind: Kind = "exact" if population.is_free and np.all(alpha > 0) and weights is None else "bounded"
+        found["eps"] = Quantity(float(np.mean(eps) / np.min(1 if weights is None else weights)), kind)
     if isinstance(law, GaussianNoise):
         found["sigma"] = Quantity(math.inf, "estimated", "Gaussian noise is unbounded")
     return found
@@ -98,8 +100,8 @@ def _mixing_time(problem: Problem, theta: PyTree) -> Quantity:
     exact = (isinstance(agents, Immediate) and agents.forgetting_rate(theta) is not None) or (
         type(agents) is GradientAscent
         and type(agents.utility) is QuadraticUtility
-        and agents.constraint is None
-        and len(agents.traits()) == 2
+        and agents.is_free
+        and agents.has_one_rate
     )
     return Quantity(
         1 / rate if rate > 0 else math.inf, "exact" if exact else "estimated", "rounds" if exact else "rounds, at θ_PS"

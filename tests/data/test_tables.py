@@ -22,7 +22,7 @@ def agents(data, **settings):
 @pytest.fixture
 def saved(tmp_path):
     def save(text):
-        (tmp_path / "table.csv").write_bytes(text.encode())
+        (tmp_path / "table.csv").write_bytes(text if isinstance(text, bytes) else text.encode())
         return tmp_path / "table.csv"
 
     return save
@@ -50,6 +50,15 @@ VARIANTS = {
     "plus and minus one": labels("-1", "+1"),
     "true and false": labels("FALSE", "True"),
     "yes and no": labels("No", "yes"),
+    "a comma and a space": CLEAN.replace(",", ", "),
+    "spaces": CLEAN.replace("Late Payments", '"Late Payments"').replace(",", "   ").replace("\n", " \n  "),
+    "spaces under a title": "Loans by default\n" + CLEAN.replace("Late Payments", '"Late Payments"').replace(",", " "),
+    "spaces and decimal commas": CLEAN.replace("Late Payments", '"Late Payments"').replace(",", " ").replace(".", ","),
+    "CR line ends": CLEAN.replace("\n", "\r"),
+    "Windows-1252": ("Größe – €\n" + CLEAN).encode("cp1252"),
+    "UTF-16": CLEAN.replace(",", "\t").encode("utf-16"),
+    "currency": CLEAN.replace("1200.5", '"$1,200.50"').replace("-0.25", "-$0.25"),
+    "percent signs": CLEAN.replace("1200.5", "120050%").replace("40,", "4000 %,"),
 }
 
 
@@ -88,11 +97,41 @@ def test_dropped_rows_are_counted_and_a_constant_column_is_named(saved):
     assert not problem.agents.features.rows[:, 1].any()
 
 
-def test_a_text_column_is_named_and_can_be_ignored(saved):
-    path = saved("\n".join(f"{line},{name}" for line, name in zip(LINES, ["city", "a", "b", "c", "d"], strict=True)))
-    with pytest.raises(pp.PPJaxError, match="line 2, column 'city', has 'a', which is not a number"):
+def test_a_workbook_is_read_from_the_sheet_that_holds_the_table(tmp_path, saved):
+    frame, path = pd.read_csv(saved(CLEAN)), tmp_path / "book.xlsx"
+    with pd.ExcelWriter(path) as book:
+        pd.DataFrame({"Notes": ["on default"]}).to_excel(book, sheet_name="About")
+        frame.to_excel(book, sheet_name="Loans", startrow=3, startcol=1, index=False)
+    assert np.array_equal(agents(path).features.rows, X)
+    with pd.ExcelWriter(path, mode="a") as book:
+        frame.assign(income=2 * frame.income).to_excel(book, sheet_name="Later")
+    with pytest.raises(pp.PPJaxError, match="'Loans', 'Later' all have a column 'default'; set sheet"):
         agents(path)
-    assert np.array_equal(agents(path, ignore="City").features.rows, X)
+    assert [agents(path, sheet=sheet).features.rows[0, 0] for sheet in ("loans", 3, "3")] == [1200.5, 2401, 2401]
+    path.write_bytes(path.read_bytes()[:900])
+    with pytest.raises(pp.PPJaxError, match="cannot read"):
+        agents(path)
+
+
+@pytest.mark.parametrize("separator", [",", ", ", ";", "\t", " ", "   "])
+@pytest.mark.parametrize("above", ["", "|1x3 Cross-validation note below\n\n"])
+def test_a_file_with_no_header_keeps_its_first_row_or_is_refused(separator, above, saved):
+    path = saved(above + labels("low", "high").partition("\n")[2].replace(",", separator).replace("3.125", "3.1250"))
+    read = agents(path, header=False, label="c3", positive="high")
+    assert (read.features.rows.tolist(), read.labels.rows.tolist()) == (X.tolist(), Y)
+    for label in "c3", "low", "high", "0", "1200.5":
+        with pytest.raises(pp.PPJaxError, match="set header=false"):
+            agents(path, label=label)
+
+
+def test_a_header_of_numbers_is_one_if_it_counts_the_columns_or_is_declared(saved):
+    assert np.array_equal(agents(saved(CLEAN.replace(LINES[0], "0,1,2")), label="2").features.rows, X)
+    path = saved(CLEAN.replace(LINES[0], "2019,2020,2021"))
+    with pytest.raises(pp.PPJaxError, match=r"line 1 has '2021', but looks like a row.*header=true"):
+        agents(path, label="2021")
+    assert np.array_equal(agents(path, label="2021", header=True).features.rows, X)
+    with pytest.raises(pp.PPJaxError, match="line 1, column 'c1', has 'income'"):
+        agents(saved(CLEAN), label="c3", header=False)
 
 
 def test_a_mark_that_may_be_decimal_or_thousands_must_be_settled(saved):
@@ -107,10 +146,19 @@ def test_a_mark_that_may_be_decimal_or_thousands_must_be_settled(saved):
     [
         (CLEAN.replace("3.125", "inf"), "line 4, column 'income', has 'inf', which is infinite"),
         (labels(1, 1), "only one class"),
-        (labels("1.0", 2), "must be 0/1, ±1, true/false or yes/no, but holds 1, 2"),
+        (labels("1.0", 2), "holds '1', '2'; set positive"),
+        (labels("good", "bad"), "holds 'bad', 'good'; set positive"),
+        (CLEAN + "1,1,2\n", "holds 0, 1, 2; set task"),
+        (CLEAN.replace("3.125", "3.l25"), "line 4, column 'income', has '3.l25', which is not a number"),
+        (
+            CLEAN.replace("3.125", "$3").replace("40,", "€40,"),
+            r"line 5, column 'income', has '€40', but other cells there are in \$",
+        ),
+        ("a b default\n1 2 0\n3 1\n4 5 1\n5 6 1\n", "line 3 has too few cells"),
+        (CLEAN.encode("utf-16-le"), "this is not text"),
         (CLEAN.replace("default", "defualt"), "did you mean 'defualt'"),
         (CLEAN.replace("Late Payments", "INCOME"), "two columns are named"),
-        (CLEAN.replace("3.125", "3,125"), "line 4 has 4 cells, but the header has 3"),
+        (CLEAN.replace("3.125", "3,125"), "line 4 has 4 cells, but the table has 3"),
         (CLEAN.replace(".", ",").replace("40", "40,5"), "has 4 cells, but the header has 3"),
         (CLEAN.replace(",", ";").replace("-0.25", "-0,25"), "commas and points are mixed"),
         (LINES[0], "no rows below the header"),
@@ -137,3 +185,12 @@ def test_an_identifier_is_left_out_unless_it_is_strategic():
         assert np.array_equal(agents(frame).features.rows, frame[["a", "paid"]])
     assert [str(note.message).split("'")[1] for note in caught] == ["n", "clientID"]
     assert agents(frame, strategic="n", ignore="clientID").features.rows.shape == (12, 3)
+
+
+def test_names_and_row_numbers_with_gaps_are_identifiers_and_a_sorted_feature_is_not():
+    frame = pd.DataFrame(
+        {"case": 3 * np.arange(60) + 7, "who": [f"p{i}" for i in range(60)], "age": np.arange(60) // 2}
+    )
+    with pytest.warns(pp.PPJaxWarning, match="identifier") as caught:
+        assert np.array_equal(agents(frame, label=np.arange(60) % 2).features.rows, frame[["age"]])
+    assert [str(note.message).split("'")[1] for note in caught] == ["case", "who"]

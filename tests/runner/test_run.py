@@ -53,7 +53,7 @@ def test_the_files_hold_the_result_and_how_it_was_made(tmp_path):
     sweep = {"name": ["=1+1", r"$\bad{$ <b>"], "batch": [1, 2]}
     result = run(factory, 7, sweep=sweep, metrics={"pair": lambda now: {"a": now.theta * np.ones(2)}}, out=tmp_path)
     summary = pd.read_csv(tmp_path / "summary.csv")
-    assert list(summary) == "name batch step mse stderr ci_low ci_high replicates diverged".split()
+    assert list(summary)[:10] == "name batch step mse stderr ci_low ci_high replicates diverged pair.a[0]".split()
     assert summary.name[0] == "'=1+1"
     np.testing.assert_allclose(summary.mse, result.mse.ravel())
     assert "<b>" not in result._repr_html_()

@@ -1,5 +1,6 @@
 """Populations in which agents jump to their best response, but not all at once (Brown, Hod and Kalemaj, 2020)."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -11,7 +12,7 @@ from ppjax.core.node import static
 from ppjax.core.trees import Array, PyTree, Scalar
 from ppjax.core.validation import require_count, require_share
 from ppjax.model.agents.gradient_ascent import BestResponse, GradientAscent
-from ppjax.model.agents.protocol import Context, PerAgent, Population
+from ppjax.model.agents.protocol import Context, PerAgent, Population, ShiftedTable
 from ppjax.model.distributions.protocol import Distribution
 
 
@@ -34,8 +35,14 @@ class _Responders(Population):
     def sample(self, state: Array) -> PyTree:
         return self.population.sample(state)
 
+    def shifted_table(self) -> ShiftedTable | None:
+        return self.population.shifted_table()
+
     def cost(self, state: Array) -> Array:
         return self.population.cost(state)
+
+    def burden(self, score: Callable[[Array], Array]) -> Array:
+        return self.population.burden(score)
 
     def traced_fields(self, state: Array, theta: PyTree) -> dict[str, PyTree]:
         return {f"population.{name}": it for name, it in self.population.traced_fields(state, theta).items()}

@@ -14,11 +14,12 @@ from ppjax.core.errors import PPJaxError
 from ppjax.core.node import as_floats, static
 from ppjax.core.trees import Array, PyTree, Scalar
 from ppjax.core.validation import require, require_non_negative
-from ppjax.model.agents.protocol import Context, PerAgent, Population
+from ppjax.model.agents.protocol import Context, PerAgent, Population, ShiftedTable
 from ppjax.model.agents.stability import ascent_concerns, curvature, frozen_concerns, require_slope
 from ppjax.model.distributions.protocol import Distribution, Quadrature, every_row
-from ppjax.model.utilities import LogisticUtility, QuadraticUtility
+from ppjax.model.utilities import ClassUtility, LogisticUtility, QuadraticUtility, SoftmaxUtility
 from ppjax.solvers.ascent import maximize
+from ppjax.solvers.shortest import shortest_move
 from ppjax.tracing import compiling
 from ppjax.tracing.simplify import simplified
 
@@ -27,8 +28,9 @@ class GradientAscent(Population):
     """Each active agent does x ← x + α·∇ₓU(x; x̄, y, θ), starting from its own x̄ (Li and Wai, 2022).
 
     `features` holds x̄ as [m, d], and `labels` holds y, which never changes. Only the `strategic`
-    columns (all by default) move. `constraint(x, base)` projects a move back onto what the agent
-    may do. `alpha`, and any number inside `utility` or `constraint`, may be `PerAgent`.
+    columns (all by default) move, and of those the `increasing` and `decreasing` ones only one way from x̄.
+    `constraint(x, base)` projects a move back onto whatever else the agent may do. `alpha`, and any number
+    inside `utility` or `constraint`, may be `PerAgent`.
 
     An agent's state is its shift x − x̄ in the strategic columns, so replicates share the table.
     """
@@ -38,6 +40,8 @@ class GradientAscent(Population):
     utility: Callable[[Array, Array, Array, PyTree], Array]
     alpha: Scalar
     strategic: Sequence[int] | None = static(default=None, kw_only=True)
+    increasing: Sequence[int] = static(default=(), kw_only=True)
+    decreasing: Sequence[int] = static(default=(), kw_only=True)
     constraint: Callable[[Array, Array], Array] | None = dataclasses.field(default=None, kw_only=True)
 
     def check(self) -> None:
@@ -54,6 +58,10 @@ class GradientAscent(Population):
         if not strategic or any(isinstance(c, bool | np.bool_) or c not in allowed for c in strategic):
             raise PPJaxError(f"strategic must list column numbers from 0 to {allowed[-1]}, but is {strategic}")
         vars(self)["strategic"] = tuple(sorted({int(column) for column in strategic}))
+        for name in "increasing", "decreasing":
+            if not set(listed := list(getattr(self, name))) <= set(strategic):
+                raise PPJaxError(f"{name} must list strategic columns, but is {listed}")
+            vars(self)[name] = tuple(sorted(map(int, listed)))
         require("features", self.features)
         require("labels", self.labels)
         if isinstance(self.utility, LogisticUtility):
@@ -76,11 +84,21 @@ class GradientAscent(Population):
     def stationary(self) -> Distribution:
         return self.distribution()
 
+    def shifted_table(self) -> ShiftedTable:
+        return ShiftedTable(self.features.rows, self.labels.rows, tuple(self.strategic or ()))
+
     def cost(self, state: Array) -> Array:
         """What this agent has paid to move: the utility's `cost(x, base)`, or else ‖x − x̄‖²/2."""
         if hasattr(self.utility, "cost"):
             return self.utility.cost(self.features + self.widen(state), self.features)
         return jnp.sum(state**2) / 2
+
+    def burden(self, score: Callable[[Array], Array]) -> Array:
+        """The shortest move x − x̄ that it may make with `score(move)` ≥ 0, with the utility's `weights`."""
+        weights = getattr(self.utility, "weights", None)
+        weights = self.narrow(jnp.ones_like(self.features) * (1 if weights is None else weights))
+        project = None if self.constraint is None else self.project
+        return shortest_move(lambda shift: score(self.widen(shift)), weights, self.one_way, project)
 
     def traced_fields(self, state: Array, theta: PyTree) -> dict[str, PyTree]:
         x, base, y = self.features + self.widen(state), self.features, self.labels
@@ -104,9 +122,16 @@ class GradientAscent(Population):
         return simplified(utility)(self.widen(shift), self.features)
 
     def project(self, shift: Array) -> Array:
+        shift = self.one_way(shift)
         if (constraint := self.constraint) is None:
             return shift
         return self.narrow(constraint(self.features + self.widen(shift), self.features) - self.features)
+
+    def one_way(self, shift: Array) -> Array:
+        up, down = (np.isin(self.strategic or (), columns) for columns in (self.increasing, self.decreasing))
+        if self.increasing:
+            shift = jnp.maximum(shift, np.where(up, 0, -np.inf))
+        return jnp.minimum(shift, np.where(down, 0, np.inf)) if self.decreasing else shift
 
     def best_shift(self, theta: PyTree) -> Array:
         """The shift at which this agent's ascent comes to rest."""
@@ -116,17 +141,29 @@ class GradientAscent(Population):
         """The peak of the utility that ascent with this rate leads to, or with very short steps."""
         start = jnp.zeros_like(self.narrow(self.features))
         if self.is_quadratic:
-            trees.require_alike(theta, self.features)
-            return self.narrow(self.utility.eps * theta)  # type: ignore[attr-defined]
-        if type(self.utility) is not LogisticUtility:
+            trees.require_alike(free := self.utility.peak(self.labels, theta), self.features)  # type: ignore[attr-defined]
+            return self.one_way(self.narrow(free))
+        if type(self.utility) not in (LogisticUtility, SoftmaxUtility):
             require_slope(self.utility_of_shift, start, theta)
-        project = None if self.constraint is None else self.project
+        project = None if self.is_free else self.project
         return maximize(lambda shift: self.utility_of_shift(shift, theta), start, project, rate)
 
     @property
     def is_quadratic(self) -> bool:
-        """Whether the peak is at εθ. In a subclass of either it may not be."""
-        return type(self) is GradientAscent and type(self.utility) is QuadraticUtility and self.constraint is None
+        """Whether the peak has a closed form. In a subclass of either it may not."""
+        is_linear = type(self.utility) in (QuadraticUtility, ClassUtility)
+        return type(self) is GradientAscent and is_linear and self.constraint is None
+
+    @property
+    def is_free(self) -> bool:
+        """Whether the strategic columns can take any values."""
+        return self.constraint is None and not (self.increasing or self.decreasing)
+
+    @property
+    def has_one_rate(self) -> bool:
+        """Whether every agent and column forgets at about α/ε."""
+        is_built_in = type(self) is GradientAscent and type(self.utility) in (QuadraticUtility, LogisticUtility)
+        return is_built_in and len(self.traits()) == 2 and self.utility.weights is None  # type: ignore[attr-defined]
 
     def narrow(self, x: Array) -> Array:
         """The strategic columns of x."""
@@ -150,8 +187,7 @@ _unless_still.defjvps(None, lambda change, _, alpha, shift: jnp.where(alpha > 0,
 def _at_rest(population: GradientAscent, theta: PyTree) -> tuple[Array, Array]:
     """Each agent's curvature there, and whether only the shortness of its steps keeps it where it started."""
 
-    def one(traits: list[Array]) -> tuple[Array, Array]:
-        agent = population.agent(traits)
+    def one(agent: GradientAscent) -> tuple[Array, Array]:
         utility, start = (
             functools.partial(agent.utility_of_shift, theta=theta),
             jnp.zeros_like(agent.narrow(agent.features)),
@@ -161,7 +197,7 @@ def _at_rest(population: GradientAscent, theta: PyTree) -> tuple[Array, Array]:
         is_frozen = ~moves[0] & moves[1:].any() & (jnp.abs(steps[0]).max() > 1e-9)
         return curvature(utility, agent.best_shift(theta)), is_frozen
 
-    return jax.vmap(one)(population.traits())
+    return population.each(one)
 
 
 class BestResponse(Distribution):
@@ -182,8 +218,20 @@ class BestResponse(Distribution):
     def quadrature(self, key: Array, samples: int) -> Quadrature:
         return every_row(self.population.size)
 
+    def rows(self, rules: Quadrature) -> Array:
+        return rules.noise.ravel()
+
+    def on_rows(self, features: Array, labels: Array, *traits: Array) -> Distribution:
+        if len(traits) != (own := len(self.population.traits()) - 2):
+            raise PPJaxError(
+                f"the agents have {own} more PerAgent arrays, so the holdout needs as many traits of its own"
+            )
+        population = self.population.agent([PerAgent(it) for it in (features, labels, *traits)])
+        return self.replace(population=population.replace(active=None))
+
     def carry(self, z: tuple[Array, Array], old: PyTree, new: PyTree) -> tuple[Array, Array]:
         agent = self.population.first()
-        if not (len(self.population.traits()) == 2 and agent.is_quadratic):  # only then is the shift the same for all
+        is_same_for_all = agent.is_quadratic and type(agent.utility) is QuadraticUtility
+        if not (is_same_for_all and len(self.population.traits()) == 2):
             return super().carry(z, old, new)
         return z[0] + agent.widen(self.shift(agent, new) - self.shift(agent, old)), z[1]

@@ -1,5 +1,6 @@
 """The two protocols for agents. Each describes one agent and one round; the engine does the rest."""
 
+from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
@@ -22,10 +23,20 @@ class Context(NamedTuple):
     statistic: PyTree = None  # the population's mean of `Population.statistic`, before this round
 
 
+class ShiftedTable(NamedTuple):
+    features: Array
+    labels: Array
+    columns: tuple[int, ...]  # those that a state shifts
+
+
 class Agents(Node):
     """A Markov chain controlled by the deployed θ. Subclass `Chain` or `Population`."""
 
-    _rests_on: ClassVar = {"stationary": ("draw", "step", "sample"), "forgetting_rate": ("draw", "step")}
+    _rests_on: ClassVar = {
+        "stationary": ("draw", "step", "sample"),
+        "forgetting_rate": ("draw", "step"),
+        "shifted_table": ("init", "sample"),
+    }
 
     def init(self, key: Array, theta: PyTree) -> PyTree:
         """One agent's state before the first round."""
@@ -73,6 +84,10 @@ class Agents(Node):
 
     def forgetting_rate(self, theta: PyTree) -> float | None:
         """The share of its distance from equilibrium that an active agent loses in a round, if it is known."""
+        return None
+
+    def shifted_table(self) -> ShiftedTable | None:
+        """The rows, if each agent's state is just a shift of its own. Metrics then need not build every sample."""
         return None
 
     def first(self) -> Self:
@@ -143,6 +158,10 @@ class Population(Agents):
     def traits(self) -> list[Any]:
         """Every per-agent array."""
         return [node.rows for node in jax.tree.leaves(self, _is_per_agent) if _is_per_agent(node)]
+
+    def each(self, function: Callable[..., PyTree], *args: PyTree) -> PyTree:
+        """`function(agent, …)` for every agent, with its own row of each of `args`."""
+        return jax.vmap(lambda traits, *args: function(self.agent(traits), *args))(self.traits(), *args)
 
     def agent(self, traits: list[Any]) -> Self:
         """This population as one agent sees it, given that agent's row of each of `traits()`."""

@@ -58,6 +58,16 @@ class Distribution(Node):
         noise = jax.tree.map(lambda leaf: jax.lax.collapse(leaf, 0, 2), rules.noise)
         return jax.vmap(self.sample, (None, 0))(theta, noise), rules.weights.ravel() / len(rules.weights)
 
+    def rows(self, rules: Quadrature) -> Array | None:
+        """For metrics by group: which row of a table each sample of `support` started from."""
+        return None
+
+    def on_rows(self, features: Array, labels: Array, *traits: Array) -> "Distribution":
+        """For held-out metrics: the same response, by other people."""
+        raise PPJaxError(
+            f"held-out people respond as D(θ) does, but {type(self).__name__} defines no on_rows(features, labels)"
+        )
+
     def carry(self, z: PyTree, old: PyTree, new: PyTree) -> PyTree:
         """For pathwise learners: what a sample of D(old) would have been under D(new)."""
         raise PPJaxError(

@@ -12,9 +12,12 @@ from ppjax.core.trees import Array, PyTree, Scalar
 from ppjax.core.validation import require, require_non_negative
 from ppjax.model.agents.stability import require_slope
 from ppjax.model.distributions.protocol import Distribution, Quadrature, every_row
+from ppjax.solvers.shortest import shortest_move
 
 
-class _Table(Distribution):
+class TableMap(Distribution):
+    """Subclasses have `movable`, which is 0 in the columns that cannot change."""
+
     features: Any
     labels: Any
     score: Callable[[PyTree, Array], Array]
@@ -23,8 +26,15 @@ class _Table(Distribution):
         vars(self)["features"] = as_floats(self.features)
         require("features", self.features)
 
+    def on_rows(self, features: Array, labels: Array, *traits: Array) -> Distribution:
+        return self.replace(features=features, labels=labels)
 
-class GradientResponse(_Table):
+    def burden(self, score: Callable[[Array], Array]) -> Array:
+        movable = self.movable != 0  # type: ignore[attr-defined]
+        return shortest_move(score, jnp.ones(self.features.shape[1:]), lambda move: movable * move)
+
+
+class GradientResponse(TableMap):
     """x = x̄ − ε·∇ₓ score(θ, x̄), for a uniformly drawn row. `movable` is 1 in the strategic columns and 0 elsewhere."""
 
     eps: Scalar
@@ -45,8 +55,11 @@ class GradientResponse(_Table):
     def quadrature(self, key: Array, samples: int) -> Quadrature:
         return every_row(len(self.features))
 
+    def rows(self, rules: Quadrature) -> Array:
+        return rules.noise.ravel()
 
-class ResampleIfRejected(_Table):
+
+class ResampleIfRejected(TableMap):
     """With probability score(θ, x̄) + δ, a row takes a uniformly drawn row's strategic features.
 
     From Mofakhami, Mitliagkas and Gidel (2023). The score must lie in [0, 1 − δ].
@@ -79,6 +92,9 @@ class ResampleIfRejected(_Table):
         return Quadrature(
             (jnp.indices((size, size)).reshape(2, -1).T[None], None), jnp.full((1, size * size), size**-2.0)
         )
+
+    def rows(self, rules: Quadrature) -> Array:
+        return jnp.tile(rules.noise[0][..., 0].ravel(), 2)
 
     def support(self, theta: PyTree, rules: Quadrature) -> tuple[PyTree, Array]:
         own, borrowed, y, odds = jax.vmap(self.outcomes, (None, 0))(theta, rules.noise[0].reshape(-1, 2))
