@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from ppjax.core.errors import PPJaxError
-from ppjax.data.names import canonical
+from ppjax.data.names import canonical, printable
 
 MISSING = frozenset({"", "na", "n/a", "nan", "-nan", "null", "#n/a", "#na", "<na>", "?", "-", "."})
 TRUTHS = {"true": 1, "yes": 1, "y": 1, "t": 1, "false": 0, "no": 0, "n": 0, "f": 0}
@@ -62,13 +62,14 @@ def to_numbers(frame: pd.DataFrame, decimal: str | None, separator: str | None) 
 
 
 def to_categories(column: pd.Series) -> pd.Categorical:
-    """In order, numbers first. Spellings that differ in case, spacing or a final full stop count as the first."""
+    """In order, numbers first. Spellings that differ in case, spacing or a final full stop count as the commonest."""
     codes, values = pd.factorize(column)
-    names = [" ".join(in_words(value).split()) for value in values]
+    names = [printable(_in_words(value)) for value in values]
     keys = list(map(category_key, names))
-    first = dict(zip(keys[::-1], names[::-1], strict=True))
-    places = {key: place for place, key in enumerate(sorted(first, key=lambda key: (isinstance(key, str), key)))}
-    return pd.Categorical.from_codes(np.array([*map(places.get, keys), -1])[codes], [first[key] for key in places])
+    counts = np.bincount(codes[codes >= 0], minlength=len(names))
+    spelt = {keys[at]: names[at] for at in np.argsort(-counts, kind="stable")[::-1]}
+    places = {key: place for place, key in enumerate(sorted(spelt, key=lambda key: (isinstance(key, str), key)))}
+    return pd.Categorical.from_codes(np.array([*map(places.get, keys), -1])[codes], [spelt[key] for key in places])
 
 
 def category_key(value: object) -> str | float:
@@ -76,7 +77,7 @@ def category_key(value: object) -> str | float:
     return float(key) if re.fullmatch(r"[+-]?\d{1,15}(\.\d+)?", key) else key
 
 
-def in_words(value: object) -> str:
+def _in_words(value: object) -> str:
     return f"{value:.15g}" if isinstance(value, float | np.floating) else str(value)
 
 

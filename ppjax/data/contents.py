@@ -13,7 +13,7 @@ from ppjax.data import cells
 from ppjax.data.files import read_file
 from ppjax.data.identifiers import is_identifier
 from ppjax.data.labels import Labels, read_labels
-from ppjax.data.names import canonical, found
+from ppjax.data.names import canonical, found, printable
 
 _MOST_CATEGORIES = 1000
 
@@ -128,7 +128,7 @@ def _groups(columns: pd.DataFrame) -> pd.Categorical:
 
 def _named_columns(frame: pd.DataFrame) -> pd.DataFrame:
     """Without an unnamed index column, or the empty ones that spreadsheets add at the sides."""
-    names = pd.Index([str(name).strip() for name in frame.columns])
+    names = pd.Index([printable(name) for name in frame.columns])
     unnamed = names.str.fullmatch(r"(Unnamed: \d+(\.\d+)?)?")
     for position in np.flatnonzero(unnamed):
         if not unnamed[:position].all() and frame.iloc[:, position].notna().any():

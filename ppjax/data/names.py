@@ -1,5 +1,7 @@
 """Columns as users name them."""
 
+import re
+import unicodedata
 from collections.abc import Collection
 from typing import Any
 
@@ -9,8 +11,13 @@ from ppjax.core.errors import unknown
 
 
 def canonical(name: object) -> str:
-    """Names match whatever their case and spacing."""
-    return " ".join(str(name).split()).casefold()
+    """Names match whatever their case, spacing and Unicode form."""
+    return unicodedata.normalize("NFKC", printable(name)).casefold()
+
+
+def printable(name: object) -> str:
+    """On one line, and with nothing that a terminal would obey."""
+    return " ".join(re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", str(name)).split())
 
 
 def listed(names: Any) -> tuple[str, ...]:

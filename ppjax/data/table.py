@@ -127,6 +127,7 @@ def _names(features: dict[str, Any], intercept: bool) -> tuple[tuple[str, ...], 
 def _one_hot(name: str, column: pd.Categorical, training: int) -> np.ndarray:
     """A missing cell takes the commonest value."""
     known = _known(name, column.codes[:training], column.codes[:training] >= 0)
+    _warn_if_constant(name, np.ptp(known) > 0)
     codes = np.where(column.codes < 0, np.bincount(known).argmax(), column.codes)
     return codes[:, None] == np.arange(len(column.categories))
 
@@ -146,14 +147,17 @@ def _known(name: str, values: np.ndarray, is_known: np.ndarray) -> np.ndarray:
 def _scaled(name: str, values: Any, training: int, standardize: bool) -> tuple[Any, Any, Any]:
     """The values, their centre and their scale. Standardised, a constant column is zero."""
     xp, fitted = namespace(values), values[:training]
-    varies = xp.ptp(fitted) > 0
-    if not is_traced(varies) and not varies:
-        _warn(f"column {name!r} is constant, so it tells nothing")
+    _warn_if_constant(name, varies := xp.ptp(fitted) > 0)
     if not standardize:
         return values, 0.0, 1.0
     centre = fitted.mean()
     scale = xp.sqrt(xp.where(varies, ((fitted - centre) ** 2).mean(), 1.0))
     return varies * (values - centre) / scale, centre, scale
+
+
+def _warn_if_constant(name: str, varies: Any) -> None:
+    if not is_traced(varies) and not varies:
+        _warn(f"column {name!r} is constant, so it tells nothing")
 
 
 def _warn(text: str) -> None:
