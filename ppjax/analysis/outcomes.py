@@ -44,7 +44,7 @@ def people(now: Snapshot) -> Weighted:
 
 
 def _support(problem: Problem, rules: Quadrature, theta: PyTree) -> Weighted:
-    return Weighted(*expected.support(problem, rules, theta), problem.distribution("a metric").rows(rules))
+    return Weighted(*expected.support(problem, rules, theta), problem.distribution("a metric").rows_of_support(rules))
 
 
 def accuracy(now: Snapshot) -> Weighted:
@@ -205,7 +205,7 @@ class CostByLabel(Node):
     def __call__(self, now: Snapshot) -> Array:
         paid, (_, y) = cost(now), people(now).values
         (axis,) = self.axes(now.experiment.problem)
-        return mean(paid, Groups(jnp.maximum(y, 0).astype(int), axis.names or ()))
+        return mean(paid, Groups(jnp.where(y % 1 == 0, jnp.maximum(y, 0), -1).astype(int), axis.names or ()))
 
     def axes(self, problem: Problem) -> Axes:
         return (Axis("label", getattr(problem.loss, "classes", None) or ("0", "1")),)

@@ -14,7 +14,7 @@ from ppjax.core.errors import PPJaxError
 from ppjax.core.precision import under_transformation
 from ppjax.core.trees import Array, PyTree
 from ppjax.model import risk as expected
-from ppjax.model.distributions.protocol import Quadrature
+from ppjax.model.distributions.protocol import Distribution, Quadrature
 from ppjax.model.problem import Problem
 from ppjax.model.risk import Quantity, mean_field, risk, risk_gradient
 from ppjax.solvers import differences, kinks, newton
@@ -26,6 +26,7 @@ from ppjax.tracing import compiling, dataflow, jumps
 SAMPLES = 2**18
 
 _MOST_ENTRIES = 2048  # of θ, as each Newton step factorises a dense Jacobian
+_WIDE, _BLOCK = 32, 256  # entries of θ, and nodes
 _NARROWING, _MOST_WIDTHS = 5, 9
 _PULL = 0.01  # of a refit towards the deployed θ, so that a loss with no curvature has a minimum too
 _CLOSE = 1e-10  # relative to 1 + ‖θ‖∞
@@ -98,7 +99,8 @@ def _solve(field: Quantity, problem: Problem, samples: int, kinked: bool, first:
         root, error = undifferentiated(lambda: _rough(flat, rules, start, kinked))
     else:
         rules = expected.quadrature(problem, samples)
-        root = newton.find_root(functools.partial(flat.stepped, rules), flat.descended(rules, start))
+        slope = functools.partial(flat.slope_in_blocks, rules) if flat.is_wide(rules, start) else None
+        root = newton.find_root(functools.partial(flat.stepped, rules), flat.descended(rules, start), slope)
         error = undifferentiated(lambda: _error(flat.stepped, rules, root, None))
         has_steps = flat.has_steps(start)
     slowest = jnp.linalg.eigvals(jnp.nan_to_num(root.jacobian)).real.min()
@@ -130,6 +132,27 @@ class _Flat(NamedTuple):
     def stepped(self, rules: Quadrature, x: Array, width: Any = None) -> Array:
         field = mean_field if self.field is mean_field else _pathwise
         return self._along(x, trees.flatten(field(self.problem, rules, self.unravel(self.project(x)))))
+
+    def is_wide(self, rules: Quadrature, x: Array) -> bool:
+        """Whether the field is one long sum, which each of the Jacobian's many columns would fetch from memory."""
+        is_sum = type(self.problem.agents.distribution()).support is Distribution.support  # type: ignore[union-attr]
+        is_plain = is_sum and self.problem.projection is None and len(rules.weights) == 1
+        return is_plain and len(x) >= _WIDE and rules.weights.size >= 2 * _BLOCK
+
+    def slope_in_blocks(self, rules: Quadrature, x: Array) -> Array:
+        """The Jacobian of `stepped`, summed over blocks of nodes that stay in the cache. Spare nodes have no weight."""
+        spare = -rules.weights.size % _BLOCK
+
+        def blocks(leaf: Array, mode: str = "edge") -> Array:
+            return jnp.pad(leaf[0], [(0, spare), *[(0, 0)] * (leaf.ndim - 2)], mode).reshape(
+                -1, 1, _BLOCK, *leaf.shape[2:]
+            )
+
+        def add(total: Array, block: Quadrature) -> tuple[Array, None]:
+            return total + newton.columns(jax.linearize(functools.partial(self.stepped, block), x)[1], len(x)), None
+
+        in_blocks = Quadrature(jax.tree.map(blocks, rules.noise), blocks(rules.weights, "constant"))
+        return lax.scan(add, jnp.zeros((len(x), len(x))), in_blocks)[0]
 
     def stepped_by_differences(self, rules: Quadrature, x: Array, width: Array) -> Array:
         return self._along(x, differences.jacobian(functools.partial(self.risk, rules), self.project(x), width))

@@ -69,6 +69,7 @@ _GPU = _Budget(state=2 << 30, touched=128 << 20, noise=256 << 20, replicates=1 <
 _GPU_BLOCK = 16 << 10  # bytes that one replicate touches in a block
 
 _LARGEST_MODEL = 8 * 512  # bytes; past this a step is mostly matrix products, which XLA's libraries do better
+_LINEAR_ROWS = 8  # a linear model is as long as a row for each class, and the kernel gains up to about so many
 _TILE_STATE, _TILE_REPLICATES = 1 << 20, 4096  # a kernel's tile passes through the cache at every save
 _BLOCK_NOISE = 32 << 10  # bytes, to stay in the first cache
 _LONGEST_ROW = 8 * (UNROLLED + 1)  # bytes of features and a label that the kernel still spells out
@@ -108,7 +109,7 @@ def with_best_layout(
 ) -> tuple[T, str | None]:
     """`attempt(layout)`, and what prevented the kernel, if that was tried in vain."""
     obstacle = None
-    is_small = needs.model <= max(_LARGEST_MODEL, needs.row * needs.scattered)  # a linear model is as long as a row
+    is_small = needs.model <= max(_LARGEST_MODEL, _LINEAR_ROWS * needs.row * needs.scattered)
     # The kernel has not yet run on a real GPU, so there it has to be asked for.
     if engine == "kernel" or (engine == "auto" and on_cpu() and is_small):
         layout = (kernel_layout if on_cpu() else thread_layout)(needs, replicates, workers)

@@ -2,6 +2,7 @@
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from ppjax.core import trees
 from ppjax.core.errors import PPJaxError
@@ -78,9 +79,9 @@ class SoftmaxLoss(_Penalised):
 def class_scores(theta: Array, x: Array) -> Array:
     if jnp.ndim(theta) != 2 or jnp.shape(theta)[1:] != jnp.shape(x):
         raise PPJaxError(f"θ must be [classes, {jnp.size(x)}] for several classes, but has shape {trees.shapes(theta)}")
-    return jnp.sum(theta * x[None], axis=1)
+    return theta @ x
 
 
 def of_class(values: Array, y: Array) -> Array:
     """`values[y]`, for a y that may be a float."""
-    return jnp.sum(jnp.where(jnp.arange(len(values)) == y, values.T, 0), axis=-1)
+    return (np.arange(len(values), dtype=float) == y).astype(float) @ values

@@ -1,5 +1,6 @@
 """Built-in utilities. Any function `utility(x, base, y, theta)` that returns a scalar works as well."""
 
+import dataclasses
 from typing import Any
 
 import jax
@@ -14,7 +15,7 @@ from ppjax.model.losses import class_scores, of_class
 
 class _CostlyMoves(Node):
     eps: Scalar
-    weights: Any = None  # of each column in the cost, if not 1
+    weights: Any = dataclasses.field(default=None, kw_only=True)  # of each column in the cost, if not 1
 
     def check(self) -> None:
         require_non_negative("eps", self.eps)

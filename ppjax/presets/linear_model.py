@@ -65,10 +65,14 @@ def _utility(name: str, task: str, positive: int | None, eps: Any, weights: Any)
     if name not in _UTILITIES:
         raise unknown("utility", name, _UTILITIES)
     if name == "quadratic":
-        return ClassUtility(eps, weights, wanted=positive) if task == "multiclass" else QuadraticUtility(eps, weights)
+        return (
+            ClassUtility(eps, weights=weights, wanted=positive)
+            if task == "multiclass"
+            else QuadraticUtility(eps, weights=weights)
+        )
     if task == "regression":
         raise PPJaxError("the logistic utility rewards being classified rightly, so regression takes the quadratic one")
-    return (SoftmaxUtility if task == "multiclass" else LogisticUtility)(eps, weights)
+    return (SoftmaxUtility if task == "multiclass" else LogisticUtility)(eps, weights=weights)
 
 
 def _stable_alpha(eps: Any, l2: Any, bend: float, weight: Any) -> Any:

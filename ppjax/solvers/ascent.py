@@ -56,7 +56,8 @@ def _maximize(start: Array, traced_objective: Partial, traced_project: Partial |
     def solve_linear(linear: Function, rhs: Array) -> Array:
         if traced_project is None:  # a Hessian is symmetric, and need not be built
             return lax.custom_linear_solve(lambda x: -linear(x), -rhs, _conjugate_gradient, symmetric=True)
-        return jnp.linalg.solve(jax.jacfwd(linear)(jnp.zeros_like(rhs)), rhs)
+        # A Jacobian asks for many solves with one matrix, and each would be a call to LAPACK for each agent.
+        return (jnp.linalg.inv(jax.jacfwd(linear)(jnp.zeros_like(rhs))) * rhs[None]).sum(1)
 
     if rate is not None and traced_project is not None and jumps.has_jump(lambda _, x: onto(x), start):
         return undifferentiated(lambda: _plain_ascent(objective, start, onto, rate))

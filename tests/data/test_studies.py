@@ -168,3 +168,14 @@ def test_gradients_reach_traced_rows_and_costs(x64):
 
     differences = [(total(2 + a, 3 + b) - total(2 - a, 3 - b)) / 2e-5 for a, b in 1e-5 * np.eye(2)]
     np.testing.assert_allclose(jax.jit(jax.grad(total, (0, 1)))(2.0, 3.0), differences, rtol=1e-5)
+
+
+def test_a_wide_tables_stable_point_under_the_logistic_utility():
+    frame = census(600).assign(town=[f"t{number % 30}" for number in range(600)])
+    problem = study(frame, holdout=0, utility="logistic", cost="school:2", increasing="hours").problem
+    theta, base, y = pp.stable_point(problem).theta, problem.agents.features.rows, problem.agents.labels.rows
+    x, column = base, np.arange(len(theta))
+    for _ in range(200):
+        move = np.outer(y - expit(x @ theta), theta * ((column == 0) / 2 + (column == 4)))
+        x = base + np.where(column == 4, np.maximum(move, 0), move)
+    np.testing.assert_allclose((expit(x @ theta) - y) @ x / 600 + problem.loss.l2 * theta, 0, atol=1e-10)

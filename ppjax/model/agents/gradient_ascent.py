@@ -17,6 +17,7 @@ from ppjax.core.validation import require, require_non_negative
 from ppjax.model.agents.protocol import Context, PerAgent, Population, ShiftedTable
 from ppjax.model.agents.stability import ascent_concerns, curvature, frozen_concerns, require_slope
 from ppjax.model.distributions.protocol import Distribution, Quadrature, every_row
+from ppjax.model.losses import class_scores
 from ppjax.model.utilities import ClassUtility, LogisticUtility, QuadraticUtility, SoftmaxUtility
 from ppjax.solvers.ascent import maximize
 from ppjax.solvers.shortest import shortest_move
@@ -143,10 +144,25 @@ class GradientAscent(Population):
         if self.is_quadratic:
             trees.require_alike(free := self.utility.peak(self.labels, theta), self.features)  # type: ignore[attr-defined]
             return self.one_way(self.narrow(free))
+        utility: Callable[[Array], Array] = functools.partial(self.utility_of_shift, theta=theta)
         if type(self.utility) not in (LogisticUtility, SoftmaxUtility):
             require_slope(self.utility_of_shift, start, theta)
+        elif type(self) is GradientAscent and len(self.features) > 2 * len(start):
+            utility = self._folded_utility(theta)
         project = None if self.is_free else self.project
-        return maximize(lambda shift: self.utility_of_shift(shift, theta), start, project, rate)
+        return maximize(utility, start, project, rate)
+
+    def _folded_utility(self, theta: Array) -> Callable[[Array], Array]:
+        """A built-in one reads x̄ only through its score, which can stand for all the columns that do not move."""
+        utility: Any = self.utility
+        if utility.weights is not None:
+            utility = utility.replace(
+                weights=jnp.append(self.narrow(utility.weights * jnp.ones_like(self.features)), 1)
+            )
+        score = (class_scores if type(utility) is SoftmaxUtility else trees.dot)(theta, self.features)
+        folded = jnp.concatenate([theta[..., np.array(self.strategic)], score[..., None]], axis=-1)
+        base = np.append(np.zeros(len(self.strategic or ())), 1)
+        return simplified(lambda shift: utility(jnp.append(shift, 1), base, self.labels, folded))
 
     @property
     def is_quadratic(self) -> bool:
@@ -218,7 +234,7 @@ class BestResponse(Distribution):
     def quadrature(self, key: Array, samples: int) -> Quadrature:
         return every_row(self.population.size)
 
-    def rows(self, rules: Quadrature) -> Array:
+    def rows_of_support(self, rules: Quadrature) -> Array:
         return rules.noise.ravel()
 
     def on_rows(self, features: Array, labels: Array, *traits: Array) -> Distribution:

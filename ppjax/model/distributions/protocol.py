@@ -58,7 +58,7 @@ class Distribution(Node):
         noise = jax.tree.map(lambda leaf: jax.lax.collapse(leaf, 0, 2), rules.noise)
         return jax.vmap(self.sample, (None, 0))(theta, noise), rules.weights.ravel() / len(rules.weights)
 
-    def rows(self, rules: Quadrature) -> Array | None:
+    def rows_of_support(self, rules: Quadrature) -> Array | None:
         """For metrics by group: which row of a table each sample of `support` started from."""
         return None
 

@@ -55,7 +55,7 @@ class GradientResponse(TableMap):
     def quadrature(self, key: Array, samples: int) -> Quadrature:
         return every_row(len(self.features))
 
-    def rows(self, rules: Quadrature) -> Array:
+    def rows_of_support(self, rules: Quadrature) -> Array:
         return rules.noise.ravel()
 
 
@@ -93,7 +93,7 @@ class ResampleIfRejected(TableMap):
             (jnp.indices((size, size)).reshape(2, -1).T[None], None), jnp.full((1, size * size), size**-2.0)
         )
 
-    def rows(self, rules: Quadrature) -> Array:
+    def rows_of_support(self, rules: Quadrature) -> Array:
         return jnp.tile(rules.noise[0][..., 0].ravel(), 2)
 
     def support(self, theta: PyTree, rules: Quadrature) -> tuple[PyTree, Array]:
