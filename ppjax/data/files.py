@@ -47,7 +47,7 @@ def read_file(path: Path, label: str, header: bool | None, sheet: str | int | No
 def _text(path: Path) -> str:
     with get_handle(path, "rb", compression="infer", is_text=False) as file:
         _require_size(len(content := file.handle.read(_MOST_BYTES + 1)))
-    text = UnicodeDammit(content, user_encodings=["utf-8", "cp1252"]).unicode_markup
+    text = UnicodeDammit(content, user_encodings=["utf-8", "cp1252"]).unicode_markup if content else ""
     if text is None or "\0" in text:
         raise PPJaxError("this is not text in UTF-8, Windows-1252, or UTF-16 with a byte-order mark")
     return text
