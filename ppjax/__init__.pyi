@@ -70,8 +70,8 @@ from .model.utilities import QuadraticUtility as QuadraticUtility
 from .model.utilities import SoftmaxUtility as SoftmaxUtility
 from .plots.agents import animate_agents as animate_agents
 from .plots.agents import plot_agents as plot_agents
-from .plots.agents import plot_feature as plot_feature
 from .plots.curves import plot as plot
+from .plots.feature import plot_feature as plot_feature
 from .plots.heat_map import heat_map as heat_map
 from .plots.landscape import plot_risk as plot_risk
 from .runner.contract import check_contract as check_contract

@@ -7,7 +7,8 @@ import jax
 import jax.numpy as jnp
 
 from ppjax.analysis.axes import Axes, theta_axes
-from ppjax.analysis.outcomes import MEASURES, CostByGroup, CostByLabel, Features, Outcome
+from ppjax.analysis.measures import MEASURES
+from ppjax.analysis.outcomes import CostByGroup, CostByLabel, Features, Outcome
 from ppjax.analysis.snapshot import Metric, Running, Snapshot, WithOptimum
 from ppjax.core import trees
 from ppjax.core.errors import PPJaxError, unknown

@@ -75,7 +75,8 @@ def run(
     quiet: Annotated[bool, Option("--quiet", help="Show no progress bar.")] = False,
 ) -> None:
     """Simulate, and write summary.csv, results.nc and a plot of each metric. The same command resumes."""
-    from ppjax.cli import config, report
+    from ppjax.cli import config
+    from ppjax.cli.summary import summary
     from ppjax.runner import hosts
 
     if distributed:
@@ -104,7 +105,7 @@ def run(
                 sweep=asked.sweep,
                 progress=not quiet,
                 engine=engine,
-                on_result=lambda result: say(report.summary(result, asked.options.get("quantiles", ())), flush=True),
+                on_result=lambda result: say(summary(result, asked.options.get("quantiles", ())), flush=True),
                 out=folder,
                 **asked.options,
             )

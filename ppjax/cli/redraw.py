@@ -14,6 +14,7 @@ from ppjax.core.errors import PPJaxError, unknown
 from ppjax.model.experiment import Experiment
 from ppjax.plots import agents, figures
 from ppjax.plots.curves import plot
+from ppjax.plots.feature import plot_feature
 from ppjax.plots.heat_map import heat_map
 from ppjax.plots.movement import MOST_EXPERIMENTS
 from ppjax.runner.sweeps import Grid
@@ -57,7 +58,7 @@ class Stored:
 
     def feature(self, name: str, kind: str) -> Path:
         experiments, options = self._first_replicates()
-        figures.save(agents.plot_feature(experiments, name, **options), path := self._path(f"feature-{name}", kind))
+        figures.save(plot_feature(experiments, name, **options), path := self._path(f"feature-{name}", kind))
         return path
 
     def _swept_value(self, argument: str) -> tuple[str, Any]:

@@ -15,10 +15,12 @@ from ppjax.core.errors import unknown
 from ppjax.plots.factors import Design, Factor
 from ppjax.plots.figures import as_plain, label_panels, new_panels
 from ppjax.plots.scales import axis_label, is_logarithmic
-from ppjax.plots.summaries import summarise
+from ppjax.plots.summaries import Summary, summarise
 
 HIGHEST_RISE = 1e12  # above the start; a diverging curve leaves the plot rather than flatten the rest
 _SLOPE = "slope −1"
+_FEW_POINTS = 8  # on a curve, below which each gets a marker
+_MOST_INSIDE = 6  # curves, for a legend within the axes
 
 
 def plot(
@@ -49,73 +51,36 @@ def plot(
     if against not in (*result.sweep, *UNITS):
         raise unknown("unit or swept key", against, [*UNITS, *result.sweep])
     summary, horizontal = summarise(result, metric, confidence, quantiles, entries), _Horizontal(result, against)
-    ceiling = HIGHEST_RISE * max(1.0, np.nan_to_num(np.abs(summary.bands[0, ..., 0]), posinf=0).max())
-    centre, low, high = (horizontal.along(band) for band in summary.bands)
-    centre = np.where(np.abs(centre) < ceiling, centre, np.nan)
-
-    def for_each_curve(values: Any) -> np.ndarray:
-        """From [*sweep, step]."""
-        values = np.expand_dims(
-            np.broadcast_to(values, result.diverged.shape), tuple(range(-1 - len(summary.entries), -1))
-        )
-        return np.broadcast_to(horizontal.along(values), centre.shape)
-
-    across, lost = for_each_curve(horizontal.positions), for_each_curve(result.diverged)[..., -1]
-    extras = {as_plain(kind): for_each_curve(overlay) for kind, overlay in (overlays or {}).items()}
+    curves = _Curves(result, summary, horizontal, overlays or {})
     swept = [Factor.swept(key, values) for key, values in result.axes if key != against]
     design = Design(swept + summary.entries, color, panels, has_panels=ax is None)
     axes = [ax] if ax else new_panels(len(design.panels))
-
     for ax, panel in zip(axes, design.panels, strict=True):
-        for number, (at, text, hue, style) in enumerate(lines := list(design.lines(panel))):
-            text = (as_plain(name) if name else text or "simulated") + f" ({lost[at]} diverged)" * bool(lost[at])
-            marker = "o" if horizontal.is_key or centre.shape[-1] < 8 else None
-            text = text if design.in_legend(lines[number]) else f"_{text}"
-            (line,) = ax.plot(
-                across[at], centre[at], color=None if name else hue, ls=style, label=text, marker=marker, ms=4
-            )
-            ax.fill_between(
-                across[at],
-                low[at],
-                high[at],
-                where=np.isfinite(centre[at]),
-                color=line.get_color(),
-                alpha=0.2 if len(lines) <= 3 else 0.1,
-                lw=0,
-            )
-            for dashes, (kind, values) in zip(itertools.cycle(["--", "-."]), extras.items()):
-                hue = "black" if len(lines) == 1 else line.get_color()
-                ax.plot(across[at], values[at], dashes, color=hue, lw=1, label=None if number else kind)
-        ax.set_title(design.label(panel), fontsize="medium")
-        ax.grid(alpha=0.25)
+        curves.draw(ax, design, panel, name, unnamed="simulated" if overlays or metric == "mse" else "")
         horizontal.set_scale(ax)
 
-    first = axes[0]
-    if is_logarithmic(metric, centre, scale):
+    first, stands_alone = axes[0], name is None and not horizontal.is_key
+    if is_logarithmic(metric, curves.centre, scale):
         first.set_yscale("log")
-        if metric == "mse" and name is None and len(axes) == 1 and not horizontal.is_key:
-            _draw_slope(first, across, centre)
+        if metric == "mse" and stands_alone and len(axes) == 1:
+            _draw_slope(first, curves.across, curves.centre)
         if overlays:  # an overlay may plunge far below the curves
-            first.set_ylim(bottom=max(first.get_ylim()[0], np.nanmin(np.where(centre > 0, centre, np.nan)) / 10))
-    elif "burden" in metric and name is None and not horizontal.is_key:
-        _cut_early_spikes(first, high)
+            first.set_ylim(bottom=max(first.get_ylim()[0], curves.centre[curves.centre > 0].min() / 10))
+    elif "burden" in metric and stands_alone:
+        _cut_early_spikes(first, curves.high)
 
-    about = (
-        summary.about
-        + horizontal.about
-        + f"; {len(design.panels)} of {len(design.every_panel):,} panels"
-        * (len(design.panels) < len(design.every_panel))
+    remarks, lost = [summary.about + horizontal.about], result.diverged[..., -1].sum()
+    if len(design.panels) < len(design.every_panel):
+        remarks.append(f"{len(design.panels)} of {len(design.every_panel):,} panels")
+    if lost and (horizontal.is_key or not design.is_simple):  # otherwise the legend says so
+        remarks.append(f"{lost:,} diverged")
+    heading = "; ".join(remarks) if title is None else title and f"{title}: {'; '.join(remarks)}"
+    guides = [line for line in first.lines if line.get_label() in (*curves.overlays, _SLOPE)]
+    legend = [] if design.is_simple else design.legend() + guides
+    is_crowded = bool(legend) or curves.centre[..., 0].size > _MOST_INSIDE
+    return label_panels(
+        axes, horizontal.label, axis_label(result, metric, quantiles is None), heading, legend, is_crowded
     )
-    about += f"; {result.diverged[..., -1].sum():,} diverged" * bool(
-        lost.any() and (horizontal.is_key or not design.is_simple)
-    )
-    others = [line for line in first.lines if line.get_label() in (*extras, _SLOPE)]
-    legend = [] if design.is_simple else design.legend() + others
-    heading = about if title is None else title and f"{title}: {about}"
-    y = axis_label(result, metric, is_mean=quantiles is None)
-    if legend == [] and not (swept or summary.entries or name or extras or lost.any() or metric == "mse"):
-        first.lines[0].set_label("_simulated")
-    return label_panels(axes, horizontal.label, y, heading, legend, outside=not design.is_simple or len(lines) > 6)
 
 
 class _Horizontal:
@@ -144,6 +109,57 @@ class _Horizontal:
             ax.set_xscale("log")
         elif not self.is_ordered:
             ax.set_xticks(range(len(self.values)), [as_plain(str(value)) for value in self.values])
+
+
+class _Curves:
+    """Every array is [*factors, point on the horizontal axis]."""
+
+    def __init__(self, result: Result, summary: Summary, horizontal: _Horizontal, overlays: Mapping[str, Any]) -> None:
+        ceiling = HIGHEST_RISE * max(1.0, np.nan_to_num(np.abs(summary.bands[0, ..., 0]), posinf=0).max())
+        centre, self.low, self.high = (horizontal.along(band) for band in summary.bands)
+        self.centre = np.where(np.abs(centre) < ceiling, centre, np.nan)
+        self.is_joined = not horizontal.is_key or horizontal.is_ordered
+        self.marker = "o" if horizontal.is_key or centre.shape[-1] < _FEW_POINTS else None
+
+        def for_each_entry(values: Any) -> np.ndarray:
+            """From [*sweep, step]."""
+            entry_axes = tuple(range(-1 - len(summary.entries), -1))
+            values = np.expand_dims(np.broadcast_to(values, result.diverged.shape), entry_axes)
+            return np.broadcast_to(horizontal.along(values), centre.shape)
+
+        self.across, self.lost = for_each_entry(horizontal.positions), for_each_entry(result.diverged)[..., -1]
+        self.overlays = {as_plain(kind): for_each_entry(overlay) for kind, overlay in overlays.items()}
+
+    def draw(self, ax: Axes, design: Design, panel: dict[int, int], name: str | None, unnamed: str) -> None:
+        lines = list(design.lines(panel))
+        for line in lines:
+            at, text = line.at, as_plain(name) if name else line.label or unnamed
+            text = (text + f" ({self.lost[at]} diverged)" * bool(self.lost[at])).strip()
+            look: Any = {"color": None if name else line.color, "ls": line.style, "marker": self.marker, "ms": 4}
+            (drawn,) = ax.plot(
+                self.across[at], self.centre[at], label="_" * (not design.in_legend(line)) + text, **look
+            )
+            band: Any = {"color": drawn.get_color(), "alpha": 0.2 if len(lines) <= 3 else 0.1, "lw": 0}
+            if self.is_joined:
+                ax.fill_between(self.across[at], self.low[at], self.high[at], np.isfinite(self.centre[at]), **band)
+            else:  # nothing lies between two names
+                drawn.set_linestyle("")
+                ax.vlines(self.across[at], self.low[at], self.high[at], drawn.get_color(), line.style)
+            # Where dashes already mean something, an overlay gets markers.
+            styles = itertools.cycle(["+", "x"] if design.styled else ["--", "-."])
+            for style, (kind, values) in zip(styles, self.overlays.items(), strict=False):
+                color = "black" if len(lines) == 1 else drawn.get_color()
+                ax.plot(
+                    self.across[at],
+                    values[at],
+                    style,
+                    color=color,
+                    lw=1,
+                    ms=4,
+                    label=kind if line is lines[0] else None,
+                )
+        ax.set_title(design.label(panel), fontsize="medium")
+        ax.grid(alpha=0.25)
 
 
 def _draw_slope(ax: Axes, across: np.ndarray, mean: np.ndarray) -> None:

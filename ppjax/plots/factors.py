@@ -48,7 +48,7 @@ class Line(NamedTuple):
     at: tuple[int, ...]  # its level of each factor
     label: str
     color: Any
-    style: str
+    style: Any
 
 
 class Design:

@@ -1,13 +1,13 @@
 """One replicate's agents, followed in a few named features, in the table's own units."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ppjax.analysis import outcomes
+from ppjax.analysis import measures
 from ppjax.analysis.snapshot import Snapshot
 from ppjax.core.errors import PPJaxError, unknown
 from ppjax.core.trees import Array
@@ -15,6 +15,8 @@ from ppjax.engine.simulate import simulate
 from ppjax.model.agents.protocol import Population
 from ppjax.model.experiment import Experiment, require_experiment
 from ppjax.model.people import Columns
+
+Experiments: TypeAlias = Experiment | Mapping[str, Experiment]
 
 MOST_EXPERIMENTS = 6
 
@@ -33,7 +35,7 @@ class Movement(NamedTuple):
 
 
 def follow(
-    experiments: Experiment | Mapping[str, Experiment],
+    experiments: Experiments,
     names: Sequence[Any],
     save_at: Iterable[int],
     classifies: bool,
@@ -66,9 +68,9 @@ def _follow(experiment: Experiment, names: Sequence[Any], stops: list[int], clas
     places = [known[str(name).strip().casefold()] for name in names]
 
     def watch(now: Snapshot) -> dict[str, Array]:
-        x, y = outcomes.people(now).values
+        x, y = measures.people(now).values
         seen = {"x": x[:, np.array(places)], "y": y, "mean": x.mean(0), "theta": now.theta}
-        return seen | ({"accepted": jnp.asarray(outcomes.acceptance(now).values)} if classifies else {})
+        return seen | ({"accepted": jnp.asarray(measures.acceptance(now).values)} if classifies else {})
 
     result = simulate(
         experiment.replace(problem=problem), steps=max(stops), save_at=stops, metrics={"seen": watch}, **options

@@ -53,6 +53,9 @@ def test_two_keys_take_ordered_colours_and_line_styles_or_panels():
     assert (sa.get_color() == rgd.get_color(), sa.get_linestyle() == rgd.get_linestyle()) == (True, False)
     np.testing.assert_allclose(rgd.get_ydata(), result.mse[1, 1, 1:])
 
+    (points,) = pp.plot(result.select(eps=0), against="learner").axes[0].lines
+    assert (points.get_linestyle(), points.get_ydata().tolist()) == ("None", pytest.approx(result.mse[1, :, -1]))
+
     wide = made_up(a=tuple(range(6)), b=tuple(range(5)))
     panels = pp.plot(wide).axes
     assert [ax.get_title() for ax in panels] == [f"b={b}" for b in range(5)]

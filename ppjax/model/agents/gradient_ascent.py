@@ -98,7 +98,7 @@ class GradientAscent(Population):
         """The shortest move x − x̄ that it may make with `score(move)` ≥ 0, with the utility's `weights`."""
         weights = getattr(self.utility, "weights", None)
         weights = self.narrow(jnp.ones_like(self.features) * (1 if weights is None else weights))
-        project = None if self.constraint is None else self.project
+        project = None if self.constraint is None and type(self).project is GradientAscent.project else self.project
         return shortest_move(lambda shift: score(self.widen(shift)), weights, self.one_way, project)
 
     def traced_fields(self, state: Array, theta: PyTree) -> dict[str, PyTree]:
