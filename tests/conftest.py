@@ -1,3 +1,4 @@
+import gc
 import os
 import sys
 from pathlib import Path
@@ -11,6 +12,8 @@ from ppjax.runner.job import Job
 
 # Test workers, and the commands that they start, may share one GPU.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
+gc.set_threshold(100_000)  # as the command does; tracing makes many objects that last, and few cycles
 
 settings.register_profile("ppjax", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("ppjax")

@@ -38,7 +38,7 @@ def own_utility(power, eps, x, base, y, theta):
     return (y - 0.4) * jnp.tanh(power * theta @ x) - jnp.sum((x - base) ** 2) / (2 * eps)
 
 
-@pytest.mark.parametrize("kind", ["few active", "all active", "greedy"])
+@pytest.mark.parametrize("kind", ["few active", "all active", pytest.param("greedy", marks=pytest.mark.thorough)])
 def test_forward_and_reverse_mode_agree_with_differences_on_shared_draws(kind, x64):
     x, y = clusters(12)
 
