@@ -1,7 +1,10 @@
 """What ppjax raises and warns with. Imports nothing heavy, so that every layer can use it."""
 
+import contextlib
 import difflib
-from collections.abc import Iterable, Sequence
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 
@@ -23,6 +26,28 @@ class NoDerivative(PPJaxError):
 
 class PPJaxWarning(UserWarning):
     """Something about a run that its curve would not explain by itself."""
+
+
+_said = ContextVar[set[str] | None]("said", default=None)
+
+
+def warn(text: str) -> None:
+    """From within a preset, of its input."""
+    said = _said.get()
+    if said is None or text not in said:
+        warnings.warn(text, PPJaxWarning, stacklevel=4)
+    if said is not None:
+        said.add(text)
+
+
+@contextlib.contextmanager
+def warning_once(said: set[str]) -> Iterator[None]:
+    """For a sweep, which builds its preset many times. `said` is added to."""
+    before = _said.set(said)
+    try:
+        yield
+    finally:
+        _said.reset(before)
 
 
 def some_of(items: Sequence[object] | Any) -> str:

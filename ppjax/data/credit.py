@@ -1,12 +1,11 @@
 """The paper's preparation of the Give Me Some Credit table."""
 
 import logging
-import warnings
 from typing import Any
 
 import numpy as np
 
-from ppjax.core.errors import PPJaxError, PPJaxWarning
+from ppjax.core.errors import PPJaxError, warn
 from ppjax.data.moves import Moves, places
 from ppjax.data.sources import read_any
 from ppjax.data.table import Table, split_rows, to_table
@@ -31,10 +30,8 @@ def load_credit(data: Any) -> tuple[Table, Moves]:
     kept = np.concatenate([np.flatnonzero(table.y == 1), np.flatnonzero(table.y == 0)[:_NEGATIVES]])
     x, m = table.x[kept], len(kept)
     if x.shape != _SHAPE or abs(1000 / m + np.sum(x**2) / (4 * m) - _SMOOTHNESS) > 1e-6:
-        warnings.warn(
+        warn(
             f"this credit table's rows differ from the paper's (it gives {m:,} agents with {x.shape[1] - 1} features, "
-            f"and {contents.about_dropped()}); it may be shuffled, filtered or edited, so results will differ too",
-            PPJaxWarning,
-            stacklevel=4,
+            f"and {contents.about_dropped()}); it may be shuffled, filtered or edited, so results will differ too"
         )
     return table._replace(x=x, y=table.y[kept]), Moves(places(table, _STRATEGIC, "credit"))

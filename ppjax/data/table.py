@@ -1,13 +1,12 @@
 """A table as matrices of agents. All that is fitted to the data is fitted to the training rows alone."""
 
-import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from ppjax.core import machine
-from ppjax.core.errors import PPJaxError, PPJaxWarning, some_of
+from ppjax.core.errors import PPJaxError, some_of, warn
 from ppjax.core.trees import is_traced, namespace
 from ppjax.core.validation import require, require_count
 from ppjax.data.contents import Contents
@@ -54,13 +53,14 @@ def to_table(contents: Contents, split: Split, standardize: bool, intercept: boo
         raise PPJaxError(
             f"{len(order):,} rows of {len(names):,} columns are more than the {most:,} cells that fit; set rows"
         )
-    blocks, centres, scales = [], [], []
-    for name, column in contents.features.items():
-        if isinstance(column, pd.Categorical):
-            block, centre, scale = _one_hot(name, column[order], size), 0.0, 1.0
-        else:
-            block, centre, scale = _scaled(name, _imputed(name, column[order], size)[:, None], size, standardize)
-        blocks.append(block)
+    categories = {name: it for name, it in contents.features.items() if isinstance(it, pd.Categorical)}
+    numbers = {
+        name: _imputed(name, it[order], size) for name, it in contents.features.items() if name not in categories
+    }
+    scaled, blocks, centres, scales = _scaled(numbers, size, standardize), [], [], []
+    for name in contents.features:
+        block, centre, scale = scaled.get(name) or (_one_hot(name, categories[name][order], size), 0.0, 1.0)
+        blocks.append(block := block.reshape(len(order), -1))
         centres += [centre] * block.shape[1]
         scales += [scale] * block.shape[1]
 
@@ -68,7 +68,7 @@ def to_table(contents: Contents, split: Split, standardize: bool, intercept: boo
     if not is_traced(y) and np.ptp(y[:size]) == 0:
         raise PPJaxError(f"the {size:,} training rows all have one label; use more rows")
     if contents.labels.task == "regression":
-        y, _, _ = _scaled(contents.label, y, size, standardize)
+        y, _, _ = _scaled({contents.label: y}, size, standardize)[contents.label]
     xp = namespace(blocks)
     x = xp.concatenate([*blocks, np.ones((len(order), int(intercept)))], axis=1)
     columns = Columns(names, xp.array(centres + [0.0] * intercept), xp.array(scales + [1.0] * intercept))
@@ -82,12 +82,12 @@ def to_table(contents: Contents, split: Split, standardize: bool, intercept: boo
 
 def warn_of_losses(contents: Contents) -> None:
     for name in contents.identifiers:
-        _warn(
+        warn(
             f"column {name!r} looks like an identifier, so it is left out; "
             "to keep it, name it under strategic or categorical"
         )
     if contents.dropped:
-        _warn(contents.about_dropped())
+        warn(contents.about_dropped())
 
 
 def describe(contents: Contents, split: Split, table: Table, standardize: bool) -> list[str]:
@@ -144,21 +144,22 @@ def _known(name: str, values: np.ndarray, is_known: np.ndarray) -> np.ndarray:
     return values[is_known]
 
 
-def _scaled(name: str, values: Any, training: int, standardize: bool) -> tuple[Any, Any, Any]:
-    """The values, their centre and their scale. Standardised, a constant column is zero."""
-    xp, fitted = namespace(values), values[:training]
-    _warn_if_constant(name, varies := xp.ptp(fitted) > 0)
-    if not standardize:
-        return values, 0.0, 1.0
-    centre = fitted.mean()
-    scale = xp.sqrt(xp.where(varies, ((fitted - centre) ** 2).mean(), 1.0))
-    return varies * (values - centre) / scale, centre, scale
+def _scaled(columns: dict[str, Any], training: int, standardize: bool) -> dict[str, tuple[Any, Any, Any]]:
+    """Each one's values, centre and scale. Standardised, a constant column is zero."""
+    if not columns:
+        return {}
+    # As one matrix: the order of these sums sets the last bits, by which a folder knows its data.
+    x = (xp := namespace(columns)).column_stack(list(columns.values()))
+    varies, centre, scale = xp.ptp(x[:training], axis=0) > 0, np.zeros(len(columns)), np.ones(len(columns))
+    for name, own in zip(columns, varies, strict=True):
+        _warn_if_constant(name, own)
+    if standardize:
+        centre = x[:training].mean(0)
+        scale = xp.sqrt(xp.where(varies, ((x[:training] - centre) ** 2).mean(0), 1.0))
+        x = varies * (x - centre) / scale
+    return dict(zip(columns, zip(x.T, centre, scale, strict=True), strict=True))
 
 
 def _warn_if_constant(name: str, varies: Any) -> None:
     if not is_traced(varies) and not varies:
-        _warn(f"column {name!r} is constant, so it tells nothing")
-
-
-def _warn(text: str) -> None:
-    warnings.warn(text, PPJaxWarning, stacklevel=5)
+        warn(f"column {name!r} is constant, so it tells nothing")

@@ -38,7 +38,7 @@ def linear_model(
     penalty, squares = l2 * (np.arange(d) < d - intercept), xp.einsum("ij,ij->i", x, x)
     loss: Any
     if task == "binary":
-        loss, theta0, curvature = LogisticLoss(penalty), np.zeros(d), squares.sum() / (4 * m)
+        loss, theta0, curvature = LogisticLoss(penalty), np.zeros(d), xp.einsum("ij,ij->", x, x) / (4 * m)
     elif task == "multiclass":
         loss, theta0 = SoftmaxLoss(penalty, classes=classes, positive=positive), np.zeros((len(classes), d))
         curvature = squares.mean() / 2 + 1 / len(classes)

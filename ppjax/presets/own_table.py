@@ -1,10 +1,9 @@
 """The preset for a user's own table. docs/data.md explains its keys."""
 
-import warnings
 from pathlib import Path
 from typing import Any
 
-from ppjax.core.errors import PPJaxWarning
+from ppjax.core.errors import warn
 from ppjax.core.trees import is_traced
 from ppjax.presets.linear_model import linear_model
 from ppjax.presets.preset import preset
@@ -67,8 +66,7 @@ def table(
     read = to_table(contents, split, standardize, intercept)
     moves = read_moves(contents, read, strategic, immutable, increasing, decreasing, cost)
     if not is_traced(l2) and l2 == 0 and intercept and len(set(read.sources)) < len(read.sources):
-        note = "a category's columns sum to the intercept, so with l2 = 0 θ is not unique; set a small l2"
-        warnings.warn(note, PPJaxWarning, stacklevel=3)
+        warn("a category's columns sum to the intercept, so with l2 = 0 θ is not unique; set a small l2")
 
     kind: dict[str, Any] = {
         "task": labels.task,

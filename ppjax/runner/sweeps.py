@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from ppjax.analysis.results import label
-from ppjax.core.errors import PPJaxError, unknown
+from ppjax.core.errors import PPJaxError, unknown, warning_once
 from ppjax.core.settings import interpreted
 from ppjax.model.experiment import Experiment, require_experiment
 
@@ -37,11 +37,13 @@ class Grid:
         self.points = [dict(zip(sweep, values, strict=True)) for values in combinations]
         self.name = factory_name(factory)
         self.is_preset = hasattr(factory, "run_defaults")
+        self.said = set[str]()
         self.build = functools.lru_cache(maxsize=16)(self._build)  # each may hold its own copy of the data
 
     def _build(self, point: int) -> Experiment:
         try:
-            return require_experiment(self.factory(**self.settings, **self.points[point]))
+            with warning_once(self.said):
+                return require_experiment(self.factory(**self.settings, **self.points[point]))
         except PPJaxError as error:
             raise PPJaxError(self.about(point, str(error)) if point else str(error)) from None
 
@@ -51,8 +53,9 @@ class Grid:
             return [key for key in self.settings if _is_never_read(self.factory, key)]
         idle = list(self.settings)
         unlike = {tuple(it for it in point.values() if isinstance(it, str | bool)): point for point in self.points}
-        for point in unlike.values():
-            idle = idle and self.factory.idle_keys(self.settings | point, idle)  # type: ignore[attr-defined]
+        with warning_once(self.said):
+            for point in unlike.values():
+                idle = idle and self.factory.idle_keys(self.settings | point, idle)  # type: ignore[attr-defined]
         return idle
 
     def about(self, point: int, note: str) -> str:

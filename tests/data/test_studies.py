@@ -179,3 +179,10 @@ def test_a_wide_tables_stable_point_under_the_logistic_utility():
         move = np.outer(y - expit(x @ theta), theta * ((column == 0) / 2 + (column == 4)))
         x = base + np.where(column == 4, np.maximum(move, 0), move)
     np.testing.assert_allclose((expit(x @ theta) - y) @ x / 600 + problem.loss.l2 * theta, 0, atol=1e-10)
+
+
+def test_a_sweep_says_once_what_it_left_out():
+    keys = {"data": census().assign(id=range(240)), "label": "wage", "target": "none"}
+    with pytest.warns(pp.PPJaxWarning, match="identifier") as caught:
+        pp.run(pp.presets.table, settings=keys, sweep={"eps": [0, 1, 2]}, steps=1, replicates=1)
+    assert len(caught) == 1

@@ -1,6 +1,7 @@
 """The studies whose folders are kept here, one for each way in which format 2 laid out a state.
 
-Commit f9f75d1 wrote each twice: to the end, and until it was killed with SIGKILL. Never write them anew.
+Commit f9f75d1 wrote each twice: to the end, and until it was killed with SIGKILL. The table, which pins the
+last bits of standardising, only ran to the end. Never write them anew.
 """
 
 import functools
@@ -90,5 +91,6 @@ STUDIES = {
     "chain-passes": _study(pp.presets.gradual(batch=3), 11),
     "unrolled": _study(pp.presets.svm(m=12), 5),
     "devices": _study(pp.presets.svm(m=12), 7),
+    "table": _study(pp.presets.table(data=(np.arange(180.0).reshape(60, 3) ** 2 % 31 / 7, np.arange(60) % 2)), 2),
     "no-state": _study(pp.presets.gaussian(), 5),
 }
