@@ -82,7 +82,7 @@ def loss(now: Snapshot) -> Weighted:
 
 
 def burden(now: Snapshot) -> Weighted:
-    """How far those with a positive label would have to move to be accepted (after Milli et al., 2019)."""
+    """How far those with a positive label would have to move to be accepted: the social burden."""
     problem = now.experiment.problem
     table, (features, labels) = _table(problem), _pair(_unmoved(problem), "burden")
     if not hasattr(table, "burden"):

@@ -57,10 +57,9 @@ def run(
     With `precision`, replicates are added until the last error's relative standard error is that
     small, up to `replicates`. With `out`, the run is checkpointed in that folder, resumes from it,
     and leaves its results there, plotted `against` any unit or swept key, and with any `quantiles`
-    over the replicates. `on_result` is called before those files are written.
-    `per` is what `steps` and `save_at` count: steps, samples, rounds or
-    deployments. A sweep over `learner` counts samples by default. `engine` is "kernel", "scan", or
-    "auto" for the faster; both make the same draws.
+    over the replicates. `on_result` is called before those files are written. `per` is what `steps`
+    and `save_at` count: steps, samples, rounds or deployments. A sweep over `learner` counts samples
+    by default. `engine` is "kernel", "scan", or "auto" for the faster; both make the same draws.
     """
     if under_transformation():
         raise PPJaxError("pp.run is host code; under jit, grad or vmap, use pp.simulate")

@@ -51,7 +51,7 @@ def is_linear(function: Function, like: Array) -> bool:
 def _search(
     score: Function, allowed: Function, steepest: Function, length: Function, start: Array, is_there: Array
 ) -> Array:
-    """At the shortest move, the direction taken is the steepest one where it ends (Hasofer and Lind's design point)."""
+    """At the shortest move, the direction taken is the steepest one where it ends."""
 
     def unit(direction: Array) -> Array:
         return direction / (length(direction) + 1e-300)

@@ -72,8 +72,8 @@ def limiting_covariance(experiment: Experiment) -> Limit:
 def confidence_interval(experiment: Experiment, result: Result, confidence: float = CONFIDENCE) -> Estimate:
     """An interval for each entry of θ_PS from each replicate alone, with arrays shaped as [replicate, *θ].
 
-    `result` is a run of `experiment` that saved the metric "theta". The limiting covariance is taken at the replicate's
-    own last θ. A warning says if the run is too short for that limit.
+    `result` is a run of `experiment` from step 0 that saved the metric "theta". The limiting covariance is taken
+    at the replicate's own last θ. A warning says if the run is too short for that limit.
     """
     if not isinstance(result, Result) or "theta" not in result.values or result.axes:
         raise PPJaxError('the interval needs one sweep point of a run with metrics="theta"')
@@ -180,7 +180,7 @@ class _Near:
             matrix, added = self.linear.step(gamma)
             prompt = gamma * linalg.solve_continuous_lyapunov(self.slope, self.linear.noise / self.model.forgetting**2)
             lagged = linalg.solve_discrete_lyapunov(matrix, added.covariance)[: len(prompt), : len(prompt)]
-            if not np.allclose(np.diag(lagged), np.diag(prompt), rtol=_MOST_LAG, atol=0):
+            if not np.allclose(np.diag(lagged), np.diag(prompt), rtol=_MOST_LAG, atol=1e-9 * prompt.max()):
                 yield "the step size is still too large for the agents to keep up"
 
     def _start_left(self, step: int) -> np.ndarray:

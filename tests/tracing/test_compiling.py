@@ -145,7 +145,8 @@ def test_memory_does_not_grow_as_a_cell_is_run_again(jit):
         gc.collect()
         return sum(type(it) is JaxprEqn for it in gc.get_objects())
 
-    before = repeat(96 if jit else 12)  # with an inner jit, a bounded cache of JAX's takes about 70 to fill
+    repeat(96 if jit else 0)  # with an inner jit, a bounded cache of JAX's takes about 70 to fill
+    before = repeat(12)  # and settles only after a collection
     assert repeat(12) - before < 12 * 20  # one trace has over 100
     assert len(tables) <= 4
 
