@@ -19,6 +19,10 @@ class Estimate(NamedTuple):
     ci_high: Any
 
 
+def require_confidence(confidence: float) -> None:
+    require("confidence", confidence, "between 0 and 1", lambda level: (level > 0) & (level < 1))
+
+
 @np.errstate(all="ignore")  # a diverged replicate is meant to show as inf or NaN
 def estimate(values: Any, axis: int = -1, confidence: float = CONFIDENCE, positive: bool = False) -> Estimate:
     """Student's interval along `axis`, lengthened on the side to which the values are skewed.
@@ -28,7 +32,7 @@ def estimate(values: Any, axis: int = -1, confidence: float = CONFIDENCE, positi
     """
     from scipy.special import stdtrit  # slow to import
 
-    require("confidence", confidence, "between 0 and 1", lambda level: (level > 0) & (level < 1))
+    require_confidence(confidence)
     xp, count, values = namespace(values), values.shape[axis], widened(values)
     mean = values.mean(axis)
     # Scaling first keeps the squares of huge errors from overflowing.
@@ -54,7 +58,7 @@ def quantile(values: Any, q: float, axis: int = -1, confidence: float = CONFIDEN
     from scipy.special import bdtr  # slow to import
 
     require("a quantile", q, "from 0 to 1", lambda level: (level >= 0) & (level <= 1))
-    require("confidence", confidence, "between 0 and 1", lambda level: (level > 0) & (level < 1))
+    require_confidence(confidence)
     xp, count = namespace(values), values.shape[axis]
     ordered = xp.moveaxis(xp.sort(widened(values) * 1.0, axis), axis, 0)  # NaN comes last
 

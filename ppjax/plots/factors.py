@@ -65,6 +65,7 @@ class Design:
         self.colored, rest = free[:1], free[1:]
         self.styled = [at for at in rest if len(factors[at].labels) <= len(_STYLES)][:1] if has_panels else rest
         self.paneled = [at for at, name in enumerate(names) if name == panels or (at in rest and at not in self.styled)]
+        self.hues_in_legend = _thinned(self._levels(self.colored), _MOST_IN_LEGEND)
         self.every_panel = self._levels(self.paneled)
         self.panels = _thinned(self.every_panel, _MOST_PANELS)
 
@@ -85,10 +86,10 @@ class Design:
         )
 
     def in_legend(self, line: Line) -> bool:
-        return all(line.at[at] in _thinned(self.factors[at].order, _MOST_IN_LEGEND) for at in self.colored)
+        return {at: line.at[at] for at in self.colored} in self.hues_in_legend
 
     def legend(self) -> list[Line2D]:
-        hues = _thinned(self._levels(self.colored), _MOST_IN_LEGEND) * bool(self.colored)
+        hues = self.hues_in_legend * bool(self.colored)
         dashes = self._levels(self.styled)[:_MOST_IN_LEGEND] * bool(self.styled)
         return [Line2D([], [], color=self._color(hue), label=self.label(hue)) for hue in hues] + [
             Line2D([], [], color="0.25", ls=_style(number), label=self.label(dash))

@@ -10,7 +10,7 @@ from jax import lax
 from ppjax.core.errors import PPJaxError
 from ppjax.core.trees import Array
 from ppjax.solvers.implicit import Function, undifferentiated
-from ppjax.tracing import dataflow
+from ppjax.tracing import dataflow, links
 from ppjax.tracing.dataflow import Source
 
 _TOLERANCE = 1e-6  # on a direction, which leaves its square in the length
@@ -26,8 +26,7 @@ def shortest_move(score: Function, weights: Array, one_way: Function, project: F
     """
 
     def length(shift: Array) -> Array:
-        squared = jnp.sum(weights * shift**2)
-        return jnp.where(squared > 0, jnp.sqrt(jnp.where(squared > 0, squared, 1)), 0)
+        return links.length(jnp.sum(weights * shift**2))
 
     def steepest(shift: Array) -> Array:
         return one_way(jax.grad(score)(shift) / weights)

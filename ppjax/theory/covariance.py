@@ -18,12 +18,11 @@ from scipy.special import ndtri
 from ppjax.analysis import attractors, settling
 from ppjax.analysis.results import Result
 from ppjax.analysis.solving import SAMPLES, Solution, solve
-from ppjax.analysis.statistics import CONFIDENCE, Estimate
+from ppjax.analysis.statistics import CONFIDENCE, Estimate, require_confidence
 from ppjax.core import trees
 from ppjax.core.errors import PPJaxError, PPJaxWarning
 from ppjax.core.precision import entry_point
 from ppjax.core.trees import PyTree
-from ppjax.core.validation import require
 from ppjax.model.experiment import Experiment, require_experiment
 from ppjax.model.learners.averaged_sa import AveragedSA
 from ppjax.model.learners.rrm import RRM
@@ -77,7 +76,7 @@ def confidence_interval(experiment: Experiment, result: Result, confidence: floa
     """
     if not isinstance(result, Result) or "theta" not in result.values or result.axes:
         raise PPJaxError('the interval needs one sweep point of a run with metrics="theta"')
-    require("confidence", confidence, "between 0 and 1", lambda level: (level > 0) & (level < 1))
+    require_confidence(confidence)
     problem, step = require_experiment(experiment).problem, int(result.spent["steps"][-1])
     last = jax.tree.map(lambda leaf: leaf[-1], result.values["theta"])
     thetas = [jax.tree.map(lambda leaf: leaf[number], last) for number in range(result.replicates)]  # noqa: B023

@@ -155,6 +155,7 @@ def test_with_costs_and_a_one_way_column_each_task_reaches_the_root_of_a_numpy_m
         x = base + np.where(np.arange(8) == 4, np.minimum(move, 0), move)
         theta = theta - 0.3 * (slope(x @ theta.T, y).T @ x / len(x) + 0.1 * (np.arange(8) < 7) * theta)
     result = pp.simulate(experiment, 0, steps=100_000, replicates=16, save_at=[0], metrics="theta")
+    assert result.engine == "kernel"
     assert result.mse[0] == pytest.approx(np.sum(theta**2), rel=1e-8)
     assert_within_error(result.estimate("theta").mean[-1], theta, result.estimate("theta").stderr[-1] + 5e-4)
 

@@ -95,6 +95,7 @@ def test_the_agents_and_the_boundary_are_the_first_replicates_in_the_tables_unit
     theta, x = saved.values["theta"][-1, 0], saved.values["features"][:, 0]
     centre, scale = problem.columns.centre, problem.columns.scale
     own = centre + scale * x
+    assert np.abs(own[-1] - own[0])[:, [0, 4]].mean(0).min() > 0.1
 
     ax = pp.plot_agents(experiment, "school", "HOURS", steps=400, seed=5).axes[-1]
     points, moves, boundary = (
