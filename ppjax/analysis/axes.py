@@ -9,13 +9,14 @@ import jax
 import numpy as np
 
 from ppjax.core.trees import PyTree
+from ppjax.model.game import Game
 from ppjax.model.problem import Problem
 
 _MOST_ENTRIES = 4096  # of one array in a table, which a spreadsheet can still open
 
 
 class Axis(NamedTuple):
-    kind: str  # group, column, class, label, agent or entry
+    kind: str  # group, column, class, label, agent, player, node or entry
     names: tuple[str, ...] | None = None  # if not just its places
 
 
@@ -40,14 +41,17 @@ def feature_axes(problem: Problem) -> Axes:
     return (Axis("column", problem.columns.names),) if problem.columns else ()
 
 
+def player_axes(problem: Problem) -> Axes:
+    return (Axis("player", problem.names),) if isinstance(problem, Game) else ()
+
+
 def theta_axes(problem: Problem) -> Axes:
     """A θ that has an entry for each feature, or a row of them for each class, takes their names."""
-    shape = getattr(problem.theta0, "shape", ())
-    if not shape or len(shape) > 2:
+    shape, players = getattr(problem.theta0, "shape", ()), player_axes(problem)
+    if not shape or (own := len(shape) - len(players)) > 2:
         return ()
-    return fitted(
-        (Axis("class", getattr(problem.loss, "classes", None)),) * (len(shape) - 1) + feature_axes(problem), shape
-    )
+    classes = Axis("class", getattr(getattr(problem.loss, "loss", problem.loss), "classes", None))
+    return fitted(players + (classes,) * (own - 1) + feature_axes(problem), shape)
 
 
 def theta_names(problem: Problem) -> PyTree:

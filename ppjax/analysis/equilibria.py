@@ -1,4 +1,4 @@
-"""The performatively stable and optimal points, solved for directly."""
+"""The performatively stable and optimal points, and a game's Nash point, solved for directly."""
 
 import jax
 import jax.numpy as jnp
@@ -12,9 +12,10 @@ from ppjax.core.errors import PPJaxError
 from ppjax.core.precision import entry_point, under_transformation
 from ppjax.core.trees import Array, PyTree
 from ppjax.core.validation import require_count
+from ppjax.model.game import Game
 from ppjax.model.outline import known_for_solving
 from ppjax.model.problem import Problem
-from ppjax.model.risk import Quantity, is_rough, mean_field, quadrature, risk_gradient
+from ppjax.model.risk import Quantity, is_rough, mean_field, nash_field, quadrature, risk_gradient
 from ppjax.tracing import compiling
 
 _PROBES = 24  # pairs of points at which monotonicity is tested
@@ -26,6 +27,7 @@ def stable_point(problem: Problem, *, samples: int = SAMPLES) -> Solution:
 
     It also finds a point that retraining would run away from, and lists any `others` that attract.
     Finite populations are summed exactly; a map that can only be sampled gets `samples` draws.
+    Agents with no `distribution()` are simulated until they settle.
     """
     return _solve_and_probe(mean_field, problem, samples)
 
@@ -34,6 +36,12 @@ def stable_point(problem: Problem, *, samples: int = SAMPLES) -> Solution:
 def optimal_point(problem: Problem, *, samples: int = SAMPLES) -> Solution:
     """θ_PO, the minimiser of V(θ) = E_{z∼D(θ)} ℓ(θ; z), by descent from `theta0` and then Newton's method."""
     return _solve_and_probe(risk_gradient, problem, samples)
+
+
+@entry_point
+def nash_point(problem: Problem, *, samples: int = SAMPLES) -> Solution:
+    """A game's Nash point, where no player can lower its own risk Vᵢ(θ) by a small move. For one learner, θ_PO."""
+    return _solve_and_probe(nash_field if isinstance(problem, Game) else risk_gradient, problem, samples)
 
 
 def stable_point_from(start: PyTree, problem: Problem) -> PyTree:
@@ -55,7 +63,8 @@ def _solve_and_probe(field: Quantity, problem: Problem, samples: int) -> Solutio
         if under_transformation() or not solution.converged:
             return solution
         others = attractors.around(problem, solution, samples) if field is mean_field else []
-        local = bool(others) or not _looks_monotone(field, problem, solution.theta)
+        can_probe = problem.agents.distribution() is not None
+        local = bool(others) or (can_probe and not _looks_monotone(field, problem, solution.theta))
         return solution._replace(local=local, others=tuple(other.theta for other in others))
 
 

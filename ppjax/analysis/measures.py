@@ -13,10 +13,11 @@ from ppjax.core import columns, random, trees
 from ppjax.core.errors import PPJaxError
 from ppjax.core.trees import Array, PyTree
 from ppjax.model import risk as expected
+from ppjax.model.agents.markets import ByShare, at_each_player
 from ppjax.model.agents.protocol import Population
 from ppjax.model.distributions.protocol import Quadrature
 from ppjax.model.distributions.strategic_rows import TableMap
-from ppjax.model.losses import LogisticLoss
+from ppjax.model.losses import LogisticLoss, SquaredLoss
 from ppjax.model.problem import Problem
 from ppjax.solvers.shortest import is_linear
 from ppjax.tracing import dataflow
@@ -35,8 +36,22 @@ def people(now: Snapshot) -> Weighted:
     """A population's samples as it stands, and otherwise D(θ)."""
     agents = now.experiment.problem.agents
     if isinstance(agents, Population):
-        return Weighted(agents.each(lambda agent, state: agent.sample(state), now.agents))
+        return Weighted(agents.each(lambda agent, state: agent.sample(state), now.agents), attendance(now))
     return now.expected(_support, rough=True)
+
+
+def attendance(now: Snapshot) -> Array | None:
+    """How much each of a population counts, if they come and go."""
+    agents = now.experiment.problem.agents
+    if not (isinstance(agents, Population) and agents.comes_and_goes):
+        return None
+    return agents.each(lambda agent, state: agent.checked_presence(state), now.agents)
+
+
+def presence(now: Snapshot) -> Weighted:
+    if (weights := attendance(now)) is None:
+        raise PPJaxError("presence needs a population with a method presence(state), such as pp.Retention")
+    return Weighted(weights)
 
 
 def _support(problem: Problem, rules: Quadrature, theta: PyTree) -> Weighted:
@@ -44,9 +59,16 @@ def _support(problem: Problem, rules: Quadrature, theta: PyTree) -> Weighted:
 
 
 def accuracy(now: Snapshot) -> Weighted:
+    if isinstance(loss := now.experiment.problem.loss, ByShare) and hasattr(loss.loss, "predict"):
+        (x, y), shares = (everyone := people(now)).values
+        predicted = jax.vmap(functools.partial(at_each_player, loss.loss.predict, now.theta))(x)
+        return everyone._replace(values=(shares * _is_right(predicted, y[:, None])).sum(1))
     found = _decisions(now, now.experiment.problem.predict, "accuracy")
-    predicted, y = found.values
-    return found._replace(values=predicted == (y > 0 if predicted.dtype == bool else y))
+    return found._replace(values=_is_right(*found.values))
+
+
+def _is_right(predicted: Array, y: Array) -> Array:
+    return predicted == (y > 0 if predicted.dtype == bool else y)
 
 
 def acceptance(now: Snapshot) -> Weighted:
@@ -58,7 +80,8 @@ def _decisions(now: Snapshot, decide: Callable[[PyTree, PyTree], Array], needed_
     """Each person's, with their label."""
     if (table := now.experiment.problem.agents.shifted_table()) and (linear := _linear(now, table.features)):
         unmoved, slope = linear
-        return Weighted((unmoved + (now.agents * columns.narrow(slope, table.columns)[None]).sum(1) > 0, table.labels))
+        scores = unmoved + (now.agents * columns.narrow(slope, table.columns)[None]).sum(1)
+        return Weighted((scores > 0, table.labels), attendance(now))
     x, y = _pair((everyone := people(now)).values, needed_for)
     return everyone._replace(values=(jax.vmap(decide, (None, 0))(now.theta, x), y))
 
@@ -95,28 +118,54 @@ def burden(now: Snapshot) -> Weighted:
         return agent.burden(lambda move: own + trees.dot(slope, move))
 
     is_map = isinstance(table, TableMap)
-    return Weighted(
-        jax.vmap(functools.partial(one, table))(unmoved) if is_map else table.each(one, unmoved), labels > 0
-    )
+    counted = labels > 0 if (present := attendance(now)) is None else (labels > 0) * present
+    return Weighted(jax.vmap(functools.partial(one, table))(unmoved) if is_map else table.each(one, unmoved), counted)
 
 
 def cost(now: Snapshot) -> Weighted:
     agents = now.experiment.problem.agents
     if not isinstance(agents, Population) or not hasattr(agents, "cost"):
         raise PPJaxError("the cost of moving needs a population with a method cost(state), such as pp.GradientAscent")
-    return Weighted(agents.each(lambda agent, state: agent.cost(state), now.agents))
+    return Weighted(agents.each(lambda agent, state: agent.cost(state), now.agents), attendance(now))
 
 
 def shift(now: Snapshot) -> Weighted:
     if table := now.experiment.problem.agents.shifted_table():
-        return Weighted(now.agents, finish=jnp.zeros(table.features.shape[1]).at[np.array(table.columns)].set)
-    everyone, start = people(now), features_of(_unmoved(now.experiment.problem))
-    start = start if everyone.rows is None else jax.tree.map(lambda leaf: leaf[everyone.rows], start)
-    return everyone._replace(values=trees.subtract(features_of(everyone.values), start))
+        widen = jnp.zeros(table.features.shape[1]).at[np.array(table.columns)].set
+        return Weighted(now.agents, attendance(now), finish=widen)
+    return _change(now, features_of)
+
+
+def mean_features(now: Snapshot) -> Weighted:
+    return (everyone := people(now))._replace(values=features_of(everyone.values))
+
+
+def improvement(now: Snapshot) -> Weighted:
+    """The change in the label."""
+    return _change(now, lambda z: 1.0 * _pair(z, "improvement")[1])
+
+
+def gaming(now: Snapshot) -> Weighted:
+    """The change in the score, less that in the label."""
+    problem = now.experiment.problem
+    score = trees.dot if type(problem.loss) is SquaredLoss and problem.score is None else problem.margin
+    return _change(now, lambda z: score(now.theta, _pair(z, "gaming")[0]) - z[1])
+
+
+def _change(now: Snapshot, function: Callable[[PyTree], PyTree]) -> Weighted:
+    """In a function of each one's sample, since before it moved."""
+    everyone, problem = people(now), now.experiment.problem
+    if hasattr(law := problem.agents.distribution(), "unmoved") and not isinstance(problem.agents, Population):
+        start = now.expected(lambda _, rules, theta: jax.vmap(jax.vmap(law.unmoved))(rules.noise), rough=True)  # type: ignore[union-attr]
+        start = jax.tree.map(lambda leaf: jax.lax.collapse(leaf, 0, 2), start)
+    else:
+        start = jax.tree.map(lambda leaf: leaf if everyone.rows is None else leaf[everyone.rows], _unmoved(problem))
+    return everyone._replace(values=trees.subtract(jax.vmap(function)(everyone.values), jax.vmap(function)(start)))
 
 
 MEASURES: dict[str, Callable[[Snapshot], Weighted]] = {
-    measure.__name__: measure for measure in (accuracy, acceptance, burden, loss, shift, cost)
+    measure.__name__: measure
+    for measure in (accuracy, acceptance, burden, loss, shift, cost, mean_features, improvement, gaming, presence)
 }
 
 
@@ -139,7 +188,9 @@ def _table(problem: Problem) -> Any:
     agents, law = problem.agents, problem.agents.distribution()
     table = agents if isinstance(agents, Population) else getattr(law, "population", law)
     if not isinstance(table, Population | TableMap):
-        raise PPJaxError("shift and burden need agents who start from the rows of a table, as pp.GradientAscent's do")
+        raise PPJaxError(
+            "burden, shift, improvement and gaming need agents who start from a table's rows, as pp.GradientAscent's do"
+        )
     return table
 
 

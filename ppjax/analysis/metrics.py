@@ -6,7 +6,8 @@ from typing import Any, TypeAlias
 import jax
 import jax.numpy as jnp
 
-from ppjax.analysis.axes import Axes, theta_axes
+from ppjax.analysis import learner_metrics
+from ppjax.analysis.axes import Axes, Axis, player_axes, theta_axes
 from ppjax.analysis.measures import MEASURES
 from ppjax.analysis.outcomes import CostByGroup, CostByLabel, Features, Outcome
 from ppjax.analysis.snapshot import Metric, Running, Snapshot, WithOptimum
@@ -15,7 +16,7 @@ from ppjax.core.errors import PPJaxError, unknown
 from ppjax.core.node import as_leaves
 from ppjax.core.trees import Array, PyTree
 from ppjax.model import risk as expected
-from ppjax.model.problem import Problem
+from ppjax.model.experiment import Experiment
 
 Metrics: TypeAlias = str | Iterable[str] | Mapping[str, Any]
 
@@ -37,11 +38,11 @@ def _ratio(totals: tuple[Array, Array], now: Snapshot) -> Array:
 
 
 def squared_error(now: Snapshot) -> Array:
-    return trees.squared_distance(now.theta, now.target)
+    return now.over_nodes(lambda theta: trees.squared_distance(theta, now.target), now.models)
 
 
 def theta(now: Snapshot) -> PyTree:
-    return now.theta
+    return now.models
 
 
 def deployed(now: Snapshot) -> PyTree:
@@ -68,10 +69,6 @@ def excess_risk(now: Snapshot) -> Array:
     return risk(now) - now.expected(expected.risk, now.optimum)
 
 
-def _loss_and_count(now: Snapshot) -> tuple[Array, Array]:
-    return now.experiment.problem.batch_loss(now.deployed, now.samples), jnp.ones(())
-
-
 def _regret(totals: tuple[Array, Array], now: Snapshot) -> Array:
     return totals[0] - totals[1] * now.expected(expected.risk, now.optimum)
 
@@ -81,7 +78,7 @@ OUTCOMES = {
     for held_out in (False, True)
     for measure in MEASURES
     for by_group in (False, True)
-    if not (held_out and measure == "cost")
+    if not (held_out and measure in ("cost", "presence"))
 }
 BUILT_IN: dict[str, Any] = {
     "mse": squared_error,
@@ -94,7 +91,13 @@ BUILT_IN: dict[str, Any] = {
     "average_risk_gradient": weighted_average(risk_gradient),
     "distance_to_optimum": WithOptimum(distance_to_optimum),
     "excess_risk": WithOptimum(excess_risk),
-    "regret": WithOptimum(Running(_loss_and_count, _regret)),
+    "regret": WithOptimum(Running(learner_metrics.loss_and_count, _regret)),
+    "mixed_stability": learner_metrics.MIXED_STABILITY,
+    "disagreement": learner_metrics.disagreement,
+    "losses": learner_metrics.losses,
+    "shares": learner_metrics.shares,
+    "multipliers": learner_metrics.multipliers,
+    "violation": learner_metrics.violation,
     "features": Features(),
     "cost_by_label": CostByLabel(),
     **OUTCOMES,
@@ -124,12 +127,16 @@ def resolve(metrics: Metrics, has_target: bool) -> dict[str, Any]:
     return {name: as_leaves(BUILT_IN[it] if isinstance(it, str) else it, name) for name, it in asked.items()}
 
 
-def axes_of(metrics: Mapping[str, Any], problem: Problem) -> tuple[tuple[str, Axes], ...]:
+def axes_of(metrics: Mapping[str, Any], experiment: Experiment) -> tuple[tuple[str, Axes], ...]:
     """What names the entries of each resolved metric."""
+    problem = experiment.problem
+    nodes = (Axis("node", getattr(problem.agents, "names", None)),) * experiment.learner.capabilities.by_node
 
     def axes(metric: Any) -> Axes:
         if getattr(metric, "func", None) in (theta, deployed):
-            return theta_axes(problem)
+            return nodes + theta_axes(problem)
+        if getattr(metric, "func", None) in (learner_metrics.losses, learner_metrics.shares):
+            return player_axes(problem)
         return metric.axes(problem) if isinstance(metric, Outcome | Features | CostByLabel | CostByGroup) else ()
 
     return tuple((name, found) for name in sorted(metrics) if (found := axes(metrics[name])))

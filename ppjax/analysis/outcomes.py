@@ -14,6 +14,7 @@ from ppjax.core.errors import PPJaxError, some_of
 from ppjax.core.node import Node, static
 from ppjax.core.trees import Array, PyTree
 from ppjax.model.agents.chains import Immediate
+from ppjax.model.agents.nodes import Nodes
 from ppjax.model.agents.protocol import Population
 from ppjax.model.people import Groups
 from ppjax.model.problem import Problem
@@ -27,13 +28,13 @@ class Outcome(Node):
     by_group: bool = static(default=False)
 
     def __call__(self, now: Snapshot) -> PyTree:
-        problem = now.experiment.problem
+        problem = (now := now.pooled()).experiment.problem
         if self.held_out:
             now = now._replace(experiment=now.experiment.replace(problem=held_out(problem)), agents=None)
         return mean(MEASURES[self.measure](now), self._groups(problem))
 
     def axes(self, problem: Problem) -> Axes:
-        own = feature_axes(problem) if self.measure == "shift" else ()
+        own = feature_axes(problem) if self.measure in ("shift", "mean_features") else ()
         return (Axis("group", groups.names), *own) if (groups := self._groups(problem)) else own
 
     def _groups(self, problem: Problem) -> Groups | None:
@@ -77,7 +78,7 @@ class CostByGroup(Node):
     groups: Groups
 
     def __call__(self, now: Snapshot) -> Array:
-        return mean(cost(now), self.groups)
+        return mean(cost(now.pooled()), self.groups)
 
     def axes(self, problem: Problem) -> Axes:
         return (Axis("group", self.groups.names),)
@@ -98,7 +99,7 @@ def cost_by_group(groups: Any, count: int | None = None) -> Metric:
 
 class CostByLabel(Node):
     def __call__(self, now: Snapshot) -> Array:
-        paid, (_, y) = cost(now), people(now).values
+        paid, (_, y) = cost(now := now.pooled()), people(now).values
         (axis,) = self.axes(now.experiment.problem)
         return mean(paid, Groups(jnp.where(y % 1 == 0, jnp.maximum(y, 0), -1).astype(int), axis.names or ()))
 
@@ -110,7 +111,11 @@ class Features(Node):
     """Each agent's features as they stand."""
 
     def __call__(self, now: Snapshot) -> PyTree:
-        agents = now.experiment.problem.agents
+        agents = (now := now.pooled()).experiment.problem.agents
+        if isinstance(agents, Nodes):
+            raise PPJaxError(
+                "features needs one population or chain; for pp.Nodes, read now.agents in a metric of your own"
+            )
         if isinstance(agents, Population):
             return features_of(people(now).values)
         return features_of(jax.vmap(agents.sample)(now.agents))

@@ -1,42 +1,32 @@
 """Where agents settle when θ is held still, how fast, and where that leads the learner."""
 
-import math
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.flatten_util import ravel_pytree
 
 from ppjax.analysis.equilibria import require_problem
-from ppjax.analysis.solving import SAMPLES, Solution, solve
+from ppjax.analysis.solving import SAMPLES, Solution, solve, solve_where_settled
 from ppjax.core import random, rows, trees
 from ppjax.core.errors import PPJaxError
-from ppjax.core.node import static
+from ppjax.core.node import Node
 from ppjax.core.precision import entry_point
 from ppjax.core.trees import Array, PyTree
-from ppjax.model.agents.chains import Autoregressive, Immediate
+from ppjax.model.agents.chains import Autoregressive
 from ppjax.model.agents.protocol import Agents, Context, Population
-from ppjax.model.distributions.protocol import Distribution
 from ppjax.model.outline import known_for_theory
 from ppjax.model.problem import Problem
 from ppjax.model.risk import flat_gradient, mean_field
 from ppjax.solvers import differences
 from ppjax.tracing import compiling, dataflow, jumps
 
-_RELAXATIONS = 16  # after which e⁻¹⁶ of the start is left
 _ROUNDS = 32  # over which the rate of forgetting is measured
-_MOST_ROUNDS = 2**17
-_BUDGET = 2**23  # rounds simulated for one expectation
 
 
-class Settled(Distribution):
-    """The law of one agent after `rounds` rounds at a fixed θ."""
+class _Lone(Node):
+    """One agent, chosen by a random word, at a fixed θ."""
 
     agents: Agents
-    rounds: int = static()
-
-    def draw(self, key: Array) -> Array:
-        return jax.random.bits(key, (), jnp.uint64)
 
     def one_agent(self, noise: Array) -> Agents:
         if not isinstance(self.agents, Population):
@@ -51,23 +41,20 @@ class Settled(Distribution):
 
     def state(self, theta: PyTree, noise: Array) -> PyTree:
         start = self.one_agent(noise).checked_init(random.as_key(random.child(noise, 0)), theta)
-        return jax.lax.fori_loop(1, self.rounds + 1, lambda k, state: self.step(theta, noise, state, k), start)
-
-    def sample(self, theta: PyTree, noise: Array) -> PyTree:
-        return self.one_agent(noise).sample(self.state(theta, noise))
+        return jax.lax.fori_loop(1, _ROUNDS + 1, lambda k, state: self.step(theta, noise, state, k), start)
 
 
 def forgetting_rate(agents: Agents, theta: PyTree) -> float:
     """The share of its distance from equilibrium that an active agent loses in a round, at the slowest."""
     if (known := agents.forgetting_rate(theta)) is not None:
         return float(known)
-    return float(1 - np.abs(np.linalg.eigvals(_contraction(Settled(agents, _ROUNDS), theta))).max())
+    return float(1 - np.abs(np.linalg.eigvals(_contraction(_Lone(agents), theta))).max())
 
 
 @compiling.jit(compiling.RUNS_ONCE)
-def _contraction(law: Settled, theta: PyTree) -> Array:
+def _contraction(law: _Lone, theta: PyTree) -> Array:
     """The mean Jacobian of a round. Where autodiff cannot give that, how fast two copies meet on shared draws."""
-    words, k = random.word(jnp.uint64(0), jnp.arange(1024)), jnp.int64(law.rounds + 1)
+    words, k = random.word(jnp.uint64(0), jnp.arange(1024)), jnp.int64(_ROUNDS + 1)
     like = jax.eval_shape(lambda: law.state(theta, words[0]))
 
     def jacobian(noise: Array) -> Array:
@@ -91,20 +78,6 @@ def _contraction(law: Settled, theta: PyTree) -> Array:
 
 def _nudged(leaf: Array) -> Array:
     return leaf + differences.widths(leaf) if leaf.dtype.kind == "f" else leaf
-
-
-def settled_problem(problem: Problem, theta: PyTree) -> tuple[Problem, int]:
-    """The problem with its agents' stationary law in place of D(θ), and the samples to spend on that."""
-    law, samples = problem.agents.stationary(), SAMPLES
-    if law is None:
-        rate = forgetting_rate(problem.agents, theta)
-        if not rate * _MOST_ROUNDS > _RELAXATIONS:
-            raise PPJaxError(
-                f"the agents do not settle within {_MOST_ROUNDS:,} rounds, so their stationary law is unknown"
-            )
-        law = Settled(problem.agents, 2 ** math.ceil(math.log2(_RELAXATIONS / rate)))
-        samples = min(max(_BUDGET // law.rounds, 256), SAMPLES)
-    return problem.replace(agents=Immediate(law)), samples
 
 
 def surely_settles_at_stable_point(problem: Problem) -> bool:
@@ -134,4 +107,4 @@ def limit_point(problem: Problem) -> Solution:
 def solve_for_limit(problem: Problem) -> Solution:
     if surely_settles_at_stable_point(problem):
         return solve(mean_field, problem, SAMPLES)
-    return solve(mean_field, *settled_problem(problem, problem.theta0))
+    return solve_where_settled(mean_field, problem, SAMPLES)

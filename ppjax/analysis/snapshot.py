@@ -3,9 +3,13 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
 
+import jax
+import jax.numpy as jnp
+
 from ppjax.core.node import Node
 from ppjax.core.trees import Array, PyTree
 from ppjax.model import risk as expected
+from ppjax.model.agents.nodes import Split
 from ppjax.model.experiment import Experiment
 
 _SAMPLES = 4096  # for an expectation over a map that can only be sampled
@@ -23,6 +27,29 @@ class Snapshot(NamedTuple):
     experiment: Experiment
     deployed: PyTree = None  # in a `Running` term: the model that the agents responded to
     samples: PyTree = None  # and the batch that the learner saw
+
+    @property
+    def models(self) -> PyTree:
+        """θ; or where each node has its own, all of them, of which `theta` is the mean."""
+        learner = self.experiment.learner
+        return learner.deployment(self.learner) if learner.capabilities.by_node else self.theta
+
+    def over_nodes(self, function: Callable[..., PyTree], *args: PyTree, weighted: bool = False) -> PyTree:
+        """`function(*args)`; or where the learner works by node, its mean over the first axis of `args`."""
+        if not self.experiment.learner.capabilities.by_node:
+            return function(*args)
+        nodes: Any = self.experiment.problem.agents
+        return jax.tree.map(
+            lambda each: jnp.average(each, 0, nodes.shares if weighted else None), jax.vmap(function)(*args)
+        )
+
+    def pooled(self) -> "Snapshot":
+        """With a `Split` population put together again."""
+        problem = self.experiment.problem
+        if not isinstance(split := problem.agents, Split):
+            return self
+        experiment = self.experiment.replace(problem=problem.replace(agents=split.population))
+        return self._replace(experiment=experiment, agents=split.pooled(self.agents))
 
     def expected(self, quantity: Callable[..., PyTree], *thetas: PyTree, rough: bool = False) -> PyTree:
         """One of the expectations in `ppjax.model.risk`, by default at this θ. Say if it is of a `rough` function."""

@@ -120,7 +120,10 @@ def run(
 def solve(
     name: Name,
     settings: Settings = None,
-    optimal: Annotated[bool, Option("--optimal", help="Also find the optimal point θ_PO.")] = False,
+    optimal: Annotated[
+        bool, Option("--optimal", help="Also find the optimal point θ_PO; in a game, the social one.")
+    ] = False,
+    nash: Annotated[bool, Option("--nash", help="Also find a game's Nash point.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """Find the stable point θ_PS."""
@@ -128,12 +131,13 @@ def solve(
 
     problem = config.read(name, settings or ()).experiment().problem
     solutions = {"ps": pp.stable_point(problem)} | ({"po": pp.optimal_point(problem)} if optimal else {})
+    solutions |= {"nash": pp.nash_point(problem)} if nash else {}
     print(
         report.as_json(report.solution_fields(solutions, problem)) if as_json else report.solutions(solutions, problem)
     )
     for key, solution in solutions.items():
         if not solution.converged:
-            raise PPJaxError(f"θ_{key.upper()} could not be solved for: {solution.status}")
+            raise PPJaxError(f"{report.NAMES[key]} could not be solved for: {solution.status}")
 
 
 @app.command()

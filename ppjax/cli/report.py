@@ -14,6 +14,8 @@ from ppjax.analysis.solving import Solution
 from ppjax.analysis.statistics import Estimate
 from ppjax.model.problem import Problem
 
+NAMES = {"ps": "θ_PS", "po": "θ_PO", "nash": "θ_Nash"}
+
 
 def table(rows: Sequence[Sequence[str]], left: int = 1) -> str:
     """Aligned columns; the first `left` hold text, and the rest numbers."""
@@ -30,14 +32,14 @@ def plus_minus(mean: float, stderr: float) -> str:
 
 
 def solution_fields(found: Mapping[str, Solution], problem: Problem) -> dict[str, Any]:
-    """θ_PS's details have plain names, and θ_PO's end in _po."""
+    """θ_PS's details have plain names, and the others' end in _po and _nash."""
     fields = {"columns": theta_names(problem)}
     for key, it in found.items():
         fields[f"theta_{key}"] = jax.tree.map(np.atleast_1d, it.theta) if it.converged else None
         details = {"status": it.status, "residual": it.residual, "error": it.error, "local": it.local}
         if key == "ps":
             fields["others"] = [jax.tree.map(np.atleast_1d, other) for other in it.others]
-        fields |= {name + "_po" * (key == "po"): value for name, value in details.items()}
+        fields |= {name + f"_{key}" * (key != "ps"): value for name, value in details.items()}
     return fields
 
 
@@ -49,12 +51,12 @@ def solutions(found: Mapping[str, Solution], problem: Problem) -> str:
         error = f", standard error {it.error:.1e}" if it.converged and it.error > 1e-10 else ""
         local = "; it is only local, as there may be others" if it.local and not it.others else ""
         if has_names:
-            columns |= {f"θ_{key.upper()}": it.theta} if it.converged else {}
+            columns |= {NAMES[key]: it.theta} if it.converged else {}
             columns |= {f"other {number}": other for number, other in enumerate(it.others, 1)}
             others = "; it is only local, as the others attract too" * bool(it.others)
-            lines.append(f"θ_{key.upper()}: {it.status}, residual {it.residual:.1e}{error}{local}{others}")
+            lines.append(f"{NAMES[key]}: {it.status}, residual {it.residual:.1e}{error}{local}{others}")
             continue
-        lines += [f"θ_{key.upper()} = {_entries(it.theta)}"] * bool(it.converged)
+        lines += [f"{NAMES[key]} = {_entries(it.theta)}"] * bool(it.converged)
         lines.append(f"  {it.status}, residual {it.residual:.1e}{error}{local}")
         lines += ["  it is only local; these attract too:"] * bool(it.others) + [
             f"  {_entries(other)}" for other in it.others

@@ -68,7 +68,7 @@ class Node:
 def _drop_closed_forms(cls: type[Node]) -> None:
     protocol = next(base for base in cls.__mro__ if "_rests_on" in vars(base))
     for form, methods in cls._rests_on.items() if cls is not protocol else ():
-        inherited = (getattr(super(cls, cls), method) for method in methods if method in vars(cls))
+        inherited = (getattr(super(cls, cls), method, None) for method in methods if callable(vars(cls).get(method)))
         if form not in vars(cls) and any(method not in vars(protocol).values() for method in inherited):
             setattr(cls, form, getattr(protocol, form))
 

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import jax
@@ -55,6 +55,19 @@ def squared_distance(a: PyTree, b: PyTree) -> Array:
 
 def where(condition: Scalar, a: PyTree, b: PyTree) -> PyTree:
     return jax.tree.map(lambda x, y: jnp.where(condition, x, y), a, b)
+
+
+def stack(trees: Sequence[PyTree]) -> PyTree:
+    """Trees of one structure as one, with a new first axis."""
+    return jax.tree.map(lambda *leaves: namespace(leaves).stack(leaves), *trees)
+
+
+def copies(tree: PyTree, count: int) -> PyTree:
+    return jax.tree.map(lambda leaf: jax.lax.broadcast(leaf, (count,)), tree)
+
+
+def concatenate(trees: Sequence[PyTree]) -> PyTree:
+    return jax.tree.map(lambda *leaves: jnp.concatenate(leaves), *trees)
 
 
 def zeros_like(tree: PyTree) -> PyTree:

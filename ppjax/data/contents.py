@@ -32,6 +32,7 @@ class Reading(NamedTuple):
     categorical: tuple[str, ...] = ()
     group: tuple[str, ...] = ()
     kept: tuple[str, ...] = ()
+    split: tuple[str, ...] = ()
 
 
 class Contents(NamedTuple):
@@ -42,6 +43,7 @@ class Contents(NamedTuple):
     grouping: tuple[str, ...]  # the columns that make those
     dropped: int  # rows with a missing cell
     identifiers: tuple[str, ...]
+    parts: pd.Categorical | None = None  # whose learner each row is
     source: str = "the table"
 
     def about_dropped(self) -> str:
@@ -68,15 +70,17 @@ def _from_frame(frame: pd.DataFrame, reading: Reading) -> Contents:
     if reading.missing not in ("drop", "impute"):
         raise unknown("value of missing", reading.missing, ("drop", "impute"))
     separator, frame = frame.attrs.get("separator"), _named_columns(frame)
-    (label,), ignore, categorical, group = (
+    (label,), ignore, categorical, group, split = (
         [found(name, frame.columns) for name in names]
-        for names in ([reading.label], reading.ignore, reading.categorical, reading.group)
+        for names in ([reading.label], reading.ignore, reading.categorical, reading.group, reading.split)
     )
     if label in ignore:
         raise PPJaxError(f"{label!r} is the label, so it cannot be ignored")
-    frame = pd.DataFrame({name: cells.tidy(it) for name, it in frame.items() if name not in ignore or name in group})
+    frame = pd.DataFrame(
+        {name: cells.tidy(it) for name, it in frame.items() if name not in ignore or name in (*group, *split)}
+    )
     frame = frame.dropna(how="all")
-    spared = set(map(canonical, (label, *categorical, *group, *reading.kept)))
+    spared = set(map(canonical, (label, *categorical, *group, *split, *reading.kept)))
     identifiers = [
         name for at, name in enumerate(frame) if canonical(name) not in spared and is_identifier(frame[name], at == 0)
     ]
@@ -85,7 +89,7 @@ def _from_frame(frame: pd.DataFrame, reading: Reading) -> Contents:
         others = f", and {some_of(identifiers)}, which look like identifiers" if identifiers else ""
         raise PPJaxError(f"the table has no column besides the label{others}")
 
-    needed = frame[list(dict.fromkeys([label] if reading.missing == "impute" else [label, *features, *group]))]
+    needed = frame[list(dict.fromkeys([label] if reading.missing == "impute" else [label, *features, *group, *split]))]
     usable = frame[needed.notna().all(axis=1).to_numpy()]
     if usable.empty:
         raise PPJaxError(
@@ -103,6 +107,7 @@ def _from_frame(frame: pd.DataFrame, reading: Reading) -> Contents:
         tuple(group),
         len(frame) - len(usable),
         tuple(identifiers),
+        _groups(usable[split]) if split else None,
     )
 
 

@@ -79,22 +79,30 @@ _obstacles = Recent[tuple[str, Layout], str](256)  # finding one takes a whole t
 
 
 def footprint(experiment: Experiment, outline: Outline) -> Footprint:
-    learner, agents = experiment.learner, experiment.problem.agents
-    state, noise, sample = map(trees.nbytes, (outline.agent.state, outline.agent.noise, outline.agent.sample))
-    own_state, own_noise = trees.nbytes(outline.state.learner), trees.nbytes(outline.learner_noise)
-    row, indices = max(state, sample), 0
-    size = moving = learner.batch * learner.learner_steps
-    if isinstance(agents, Population):
-        size, moving = agents.size, agents.active or agents.size
-        indices = 8 * learner.batch + (moving < size) * learner.agent_rounds * subsets.scratch_bytes(size, moving)
+    learner, kinds = experiment.learner, experiment.problem.agents.kinds_of_agents()
+    touched, noise = trees.nbytes(outline.state.learner), trees.nbytes(outline.learner_noise)
+    widest, scattered = 0, False
+    for (agents, count), one in zip(kinds, outline.agents, strict=True):
+        row = max(trees.nbytes(one.state), trees.nbytes(one.sample))
+        size = moving = learner.batch * learner.learner_steps
+        read, indices = learner.batch, 0
+        if isinstance(agents, Population):
+            size, moving, graph = agents.size, agents.active or agents.size, agents.graph_of_neighbours()
+            read = (size if learner.capabilities.census else read) + (
+                moving * graph.sources.size // size if graph else 0
+            )
+            indices = 8 * learner.batch + (moving < size) * learner.agent_rounds * subsets.scratch_bytes(size, moving)
+        touched += count * (moving + read) * row
+        noise += count * (moving * learner.agent_rounds * trees.nbytes(one.noise) + indices)
+        widest, scattered = max(widest, row), scattered or moving < size
     return Footprint(
-        state=size * state + own_state,
-        touched=(moving + learner.batch) * row + own_state,
-        noise=moving * learner.agent_rounds * noise + indices + own_noise,
-        row=row,
+        state=trees.nbytes((outline.state.learner, outline.state.agents, outline.state.odds)),
+        touched=touched,
+        noise=noise,
+        row=widest,
         model=trees.nbytes(experiment.problem.theta0),
         saved=trees.nbytes(outline.saved),
-        scattered=moving < size,
+        scattered=scattered,
     )
 
 

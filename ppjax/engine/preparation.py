@@ -14,8 +14,8 @@ from ppjax.core.streams import seed_words
 from ppjax.core.trees import PyTree
 from ppjax.engine.task import Task
 from ppjax.model.experiment import Experiment, require_experiment
-from ppjax.model.problem import Nearest, OptimalPoint, Problem, StablePoint
-from ppjax.model.risk import mean_field, risk_gradient
+from ppjax.model.problem import NashPoint, Nearest, OptimalPoint, Problem, StablePoint
+from ppjax.model.risk import mean_field, nash_field, risk_gradient
 
 
 class Prepared(NamedTuple):
@@ -25,7 +25,8 @@ class Prepared(NamedTuple):
 
     def failure(self) -> str | None:
         """Why there is nothing to measure from, if a solve failed."""
-        for name, solution in ("optimal", self.optimum), ("stable", self.solution):
+        is_nash = isinstance(self.task.experiment.problem.target, NashPoint)
+        for name, solution in ("optimal", self.optimum), ("Nash" if is_nash else "stable", self.solution):
             if solution is not None and not solution.converged:
                 how = f"{solution.status}, residual {solution.residual:.2g}"
                 return f"the {name} point could not be solved for ({how}), so there is no error to measure"
@@ -45,7 +46,9 @@ def unsolved_task(experiment: Experiment, seed: Any, metrics: Metrics) -> Task:
     asked = resolve(metrics, has_target=problem.target is not None)
     functions = {name: metric.metric if isinstance(metric, WithOptimum) else metric for name, metric in asked.items()}
     needs_optimum = any(isinstance(part, WithOptimum | OptimalPoint) for part in (problem.target, *asked.values()))
-    target = problem.theta0 if isinstance(problem.target, StablePoint | OptimalPoint) else _given_target(problem)
+    target = (
+        problem.theta0 if isinstance(problem.target, StablePoint | OptimalPoint | NashPoint) else _given_target(problem)
+    )
     return Task(experiment, target, problem.theta0 if needs_optimum else None, functions, seed_words(seed))
 
 
@@ -59,8 +62,8 @@ def prepare(task: Task) -> Prepared:
     (problem := task.experiment.problem).require_labels()
     optimum = None if task.optimum is None else solve(risk_gradient, problem, SAMPLES)
     solution = optimum if isinstance(problem.target, OptimalPoint) else None
-    if isinstance(problem.target, StablePoint):
-        solution = solve(mean_field, problem, SAMPLES)
+    if isinstance(problem.target, StablePoint | NashPoint):
+        solution = solve(mean_field if isinstance(problem.target, StablePoint) else nash_field, problem, SAMPLES)
     solved = task._replace(target=solution.theta if solution else task.target, optimum=optimum and optimum.theta)
     return Prepared(solved, solution, optimum)
 

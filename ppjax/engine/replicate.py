@@ -1,6 +1,6 @@
 """One step of one replicate: the agents move, and then the learner does. Both engines run this."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,9 +9,10 @@ from jax import lax
 from ppjax.core import random, rows, trees
 from ppjax.core.streams import Purpose, Streams, replicate_states
 from ppjax.core.trees import Array, PyTree
-from ppjax.engine.crowds import Copies, Keep, Members
+from ppjax.crowds.protocol import Keep, Standing
+from ppjax.crowds.sites import crowd_of
 from ppjax.engine.task import Saved, State, Task
-from ppjax.model.agents.protocol import Chain, Context
+from ppjax.model.agents.protocol import Context
 from ppjax.tracing import dataflow
 
 
@@ -27,11 +28,7 @@ class Replicate:
     def __init__(self, task: Task, reversible: bool = False) -> None:
         self.task, self.reversible = task, reversible
         self.problem, self.learner = problem, learner = task.experiment.problem, task.experiment.learner
-        self.crowd: Any = (
-            Copies(problem.agents, learner)
-            if isinstance(problem.agents, Chain)
-            else Members(problem, learner, reversible)
-        )
+        self.crowd = crowd_of(problem.agents, problem.theta0, learner, reversible)
 
     def root(self, number: Array) -> Array:
         return replicate_states(self.task.seed, number if self.task.first is None else self.task.first + number)
@@ -39,9 +36,11 @@ class Replicate:
     def init(self, root: Array, k: Array) -> State:
         """The state at θ_0, with k steps counted as done."""
         theta = self.problem.project(self.problem.theta0)
-        state = State(
-            self.learner.init(self.problem, theta, k + 1), *self.crowd.init(Streams(root, jnp.int64(0)), theta)
+        own, standing = (
+            self.learner.init(self.problem, theta, k + 1),
+            self.crowd.init(Streams(root, jnp.int64(0)), theta),
         )
+        state = State(own, **standing._asdict())
         if self.task.running:
             terms = jax.eval_shape(lambda: self.step(state, self.draw(root, k), k).totals)
             state = state._replace(totals=trees.zeros_like(terms))
@@ -58,7 +57,9 @@ class Replicate:
         """Update k. Where `live` is given and false, the state stays as it was."""
         theta = self.learner.deploy(self.problem, state.learner, noise.learner, k)
         state = self._move_agents(state, theta, noise.rounds, k, live)
-        samples = self.crowd.sample(state.agents, noise.samples, k)
+        samples, anyone = self.crowd.sample(state.standing, noise.samples, k)
+        if anyone is not None:  # with nobody there, the learner waits
+            live = anyone if live is None else live & anyone
         updated = self.learner.step(self.problem, state.learner, samples, noise.learner, k)
         state = state._replace(learner=_keep_if(live)(updated, state.learner))
         if not self.task.running:
@@ -85,17 +86,13 @@ class Replicate:
             else:
                 rounds = due * rounds  # unlike a branch, an empty loop copies no state
 
-        def one_round(number: Array | int, state: State) -> State:
+        def one_round(number: Array | int, standing: Standing) -> Standing:
             context = Context(k, (k - 1) // self.learner.learner_steps * self.learner.agent_rounds + number + 1)
-            return self.crowd.move(state, theta, rows.row(noise, number), context, _keep_if(live))
+            return self.crowd.move(standing, theta, rows.row(noise, number), context, _keep_if(live))
 
-        crowd = State(None, state.agents, state.statistic)
-        crowd = (
-            one_round(0, crowd)
-            if isinstance(rounds, int) and rounds == 1
-            else lax.fori_loop(0, rounds, one_round, crowd)
-        )
-        return state._replace(agents=crowd.agents, statistic=crowd.statistic)
+        is_one = isinstance(rounds, int) and rounds == 1
+        moved = one_round(0, state.standing) if is_one else lax.fori_loop(0, rounds, one_round, state.standing)
+        return state._replace(**moved._asdict())
 
 
 def _keep_if(live: Array | None) -> Keep:

@@ -9,6 +9,7 @@ from ppjax.analysis.metrics import axes_of
 from ppjax.analysis.snapshot import Running, Snapshot
 from ppjax.core import trees
 from ppjax.core.trees import Array, PyTree
+from ppjax.crowds.protocol import Standing
 from ppjax.model.experiment import Experiment
 from ppjax.model.problem import Nearest
 
@@ -20,6 +21,11 @@ class State(NamedTuple):
     agents: PyTree
     statistic: PyTree = None  # the population's mean of `Population.statistic`
     totals: PyTree = None  # of the running metrics
+    odds: PyTree = None  # sums of `Population.presence`
+
+    @property
+    def standing(self) -> Standing:
+        return Standing(self.agents, self.statistic, self.odds)
 
 
 class Saved(NamedTuple):
@@ -44,7 +50,7 @@ class Task(NamedTuple):
     def names(self) -> dict[str, Any]:
         """The fields of a `Result` that name things."""
         problem = self.experiment.problem
-        return {"target": problem.target_name, "metric_axes": axes_of(self.metrics, problem)}
+        return {"target": problem.target_name, "metric_axes": axes_of(self.metrics, self.experiment)}
 
     def target_at(self, k: Array) -> PyTree:
         return self.target(k) if self.experiment.problem.target_moves else self.target

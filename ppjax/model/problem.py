@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,7 +15,8 @@ from ppjax.core.node import Node, as_floats
 from ppjax.core.precision import under_transformation
 from ppjax.core.trees import Array, PyTree
 from ppjax.core.validation import require
-from ppjax.model.agents.protocol import Chain, Context, Population
+from ppjax.model.agents.nodes import Network, Nodes
+from ppjax.model.agents.protocol import Chain, Population
 from ppjax.model.distributions.protocol import Distribution
 from ppjax.model.losses import LogisticLoss, SoftmaxLoss
 from ppjax.model.people import Columns, Groups, Holdout
@@ -31,6 +32,10 @@ class OptimalPoint(Node):
     """As a target: θ_PO, solved for before the run."""
 
 
+class NashPoint(Node):
+    """As a target: a game's Nash point, solved for before the run."""
+
+
 class Nearest(Node):
     """As a target: whichever of a list of `points` θ is nearest to at each step."""
 
@@ -43,11 +48,19 @@ class Nearest(Node):
         return functools.reduce(nearer, self.points)
 
 
+class Census(NamedTuple):
+    """In place of a batch: samples that each count by a weight. `Problem.batch_loss` takes either."""
+
+    samples: PyTree
+    weights: Array
+
+
 class Problem(Node):
     """What is learnt, and from whom.
 
     `loss(theta, z)` scores one sample. θ starts at `theta0`, which may be any pytree.
     `projection(theta)` maps onto the allowed models; the learner and the solvers both obey it.
+    `constraints(theta)` gives numbers that must be at most 0; the solvers and `PrimalDual` obey them.
     `target` is θ_PS by default; it may also be `OptimalPoint()`, a point, the `Nearest` of several, a function of
     the step k, or None.
 
@@ -57,7 +70,7 @@ class Problem(Node):
     """
 
     loss: Callable[[PyTree, PyTree], Array]
-    agents: Chain | Population
+    agents: Chain | Population | Network
     theta0: PyTree
     projection: Callable[[PyTree], PyTree] | None = dataclasses.field(default=None, kw_only=True)
     target: Any = dataclasses.field(default_factory=StablePoint, kw_only=True)
@@ -65,6 +78,7 @@ class Problem(Node):
     columns: Any = dataclasses.field(default=None, kw_only=True)
     groups: Any = dataclasses.field(default=None, kw_only=True)
     holdout: Holdout | None = dataclasses.field(default=None, kw_only=True)
+    constraints: Callable[[PyTree], Array] | None = dataclasses.field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
         if self.columns is not None and not isinstance(self.columns, Columns):
@@ -75,11 +89,13 @@ class Problem(Node):
     def check(self) -> None:
         if not callable(self.loss):
             raise PPJaxError("loss must be a function loss(theta, z)")
-        if not isinstance(self.agents, Chain | Population):
+        if not isinstance(self.agents, Chain | Population | Network):
             raise PPJaxError(
-                f"agents must be a pp.Chain or a pp.Population, not {type(self.agents).__name__}; "
+                f"agents must be a pp.Chain, a pp.Population or pp.Nodes, not {type(self.agents).__name__}; "
                 "wrap a distribution map in pp.Immediate"
             )
+        if not (self.constraints is None or callable(self.constraints)):
+            raise PPJaxError("constraints must be a function of θ, whose values must be at most 0")
         if not isinstance(self.holdout, Holdout | None):
             raise PPJaxError("holdout must be a pp.Holdout(features, labels)")
         vars(self)["theta0"] = as_floats(self.theta0)
@@ -94,7 +110,7 @@ class Problem(Node):
 
     def _require_rows_to_match(self) -> None:
         for rows, width in (table.shape for table in _fields_named("features", self.agents)[:1] if table.ndim == 2):
-            if self.groups and len(self.groups.numbers) != rows:
+            if self.groups and not isinstance(self.agents, Nodes) and len(self.groups.numbers) != rows:
                 raise PPJaxError(f"there are {rows:,} agents, but groups are given for {len(self.groups.numbers):,}")
             if self.columns and len(self.columns.names) != width:
                 raise PPJaxError(f"there are {width:,} features, but {len(self.columns.names):,} columns are named")
@@ -106,8 +122,9 @@ class Problem(Node):
     def require_labels(self) -> None:
         """Where a logistic loss's labels are not in a table, look at some samples."""
         if isinstance(self.loss, LogisticLoss) and not (_fields_named("labels", self.agents) or under_transformation()):
-            labels = np.asarray(_some_labels(self))
-            _require_binary(labels[np.isfinite(labels)])
+            for agents, _ in self.agents.kinds_of_agents():
+                labels = np.asarray(_some_labels(agents, self.theta0))
+                _require_binary(labels[np.isfinite(labels)])
 
     @property
     def target_moves(self) -> bool:
@@ -116,11 +133,19 @@ class Problem(Node):
 
     @property
     def target_name(self) -> str:
-        kinds = {StablePoint: "θ_PS", OptimalPoint: "θ_PO"}
+        kinds = {StablePoint: "θ_PS", OptimalPoint: "θ_PO", NashPoint: "θ_Nash"}
         return kinds.get(type(self.target), "target")
 
     def project(self, theta: PyTree) -> PyTree:
         return theta if self.projection is None else self.projection(theta)
+
+    def excess(self, theta: PyTree) -> Array:
+        """q(θ), as a vector."""
+        return jnp.zeros(0) if self.constraints is None else trees.flatten(self.constraints(theta))
+
+    def deviations(self, model: PyTree, deployed: PyTree) -> list[tuple[Callable[[PyTree, PyTree], Array], PyTree]]:
+        """For each learner: its loss, and θ once it alone has gone from `deployed` to `model`."""
+        return [(self.sample_loss, model)]
 
     def checked_loss(self, theta: PyTree, z: PyTree) -> Array:
         value = self.loss(theta, z)
@@ -134,8 +159,11 @@ class Problem(Node):
         return simplified(self.checked_loss)(theta, z)
 
     def batch_loss(self, theta: PyTree, samples: PyTree) -> Array:
-        """The mean of ℓ(θ; z) over the leading axis of `samples`."""
-        return jnp.mean(jax.vmap(self.sample_loss, (None, 0))(theta, samples))
+        """The mean of ℓ(θ; z) over the leading axis of `samples`, or over a `Census`. With nobody in it, 0."""
+        if not isinstance(samples, Census):
+            return jnp.mean(jax.vmap(self.sample_loss, (None, 0))(theta, samples))
+        shares = samples.weights / (samples.weights.sum() + 1e-300)
+        return jnp.sum(shares * jax.vmap(self.sample_loss, (None, 0))(theta, samples.samples))
 
     def predict(self, theta: PyTree, x: PyTree) -> Array:
         """Whether x is accepted, or its class."""
@@ -191,14 +219,13 @@ def _fields_named(name: str, tree: PyTree) -> list[Any]:
 
 
 @compiling.jit(compiling.RUNS_ONCE)
-def _some_labels(problem: Problem) -> Array:
+def _some_labels(agents: Chain | Population, theta: PyTree) -> Array:
     def after_a_round(agent: Any, key: Array) -> Array:
-        state = agent.checked_init(key, problem.theta0)
+        state = agent.checked_init(key, theta)
         if isinstance(agent, Chain):
-            state = agent.checked_step(state, problem.theta0, agent.draw(key), Context(jnp.int64(1), jnp.int64(1)))
+            state = agent.checked_step(state, theta, agent.draw(key), agent.context_alone(state))
         return agent.sample(state)[1]
 
-    agents = problem.agents
     keys = jax.random.split(random.as_key(jnp.uint64(0)), agents.size if isinstance(agents, Population) else 256)
     if isinstance(agents, Population):
         return agents.each(after_a_round, keys)

@@ -8,22 +8,30 @@ from jax.tree_util import Partial
 
 from ppjax.core import trees
 from ppjax.core.errors import PPJaxError, unknown
-from ppjax.core.node import as_leaves
 from ppjax.model.agents.best_responders import GeometricDecay, RotatingGroups
 from ppjax.model.agents.chains import Autoregressive, Immediate
 from ppjax.model.agents.gaussian_chains import GradualMean, VariancePreserving
 from ppjax.model.agents.gradient_ascent import GradientAscent
+from ppjax.model.agents.nodes import Nodes, Split
 from ppjax.model.agents.protocol import Chain, Population
 from ppjax.model.distributions.strategic_rows import GradientResponse, ResampleIfRejected
-from ppjax.model.problem import OptimalPoint, Problem, StablePoint
+from ppjax.model.distributions.threshold_response import ThresholdResponse
+from ppjax.model.problem import NashPoint, OptimalPoint, Problem, StablePoint
+from ppjax.presets.keys import as_numbers
 
 _CHAINS: dict[str, Any] = {
     "autoregressive": Autoregressive,
     "variance_preserving": VariancePreserving,
     "gradual": GradualMean,
 }
-AGENTS = "immediate", *_CHAINS, "ascent", "geometric", "rotating", "gradient_response", "resample"
-_TARGETS = {"stable": StablePoint(), "optimal": OptimalPoint(), "none": None}
+AGENTS = "immediate", *_CHAINS, "ascent", "geometric", "rotating", "gradient_response", "resample", "threshold"
+_TARGETS = {
+    "stable": StablePoint(),
+    "optimal": OptimalPoint(),
+    "nash": NashPoint(),
+    "social": OptimalPoint(),
+    "none": None,
+}
 
 
 def adjust_problem(
@@ -32,19 +40,35 @@ def adjust_problem(
     agents: str | Chain | Population | None = None,
     rate: float | None = None,
     groups: int = 4,
+    blur: float | None = None,
     theta0: Any = None,
     target: str | None = None,
 ) -> Problem:
     if target not in (None, *_TARGETS):
         raise unknown("target", target, _TARGETS)
     return problem.replace(
-        agents=_named(problem, agents, rate, groups) if isinstance(agents, str) else agents or problem.agents,
+        agents=_at_each_node(problem, agents, rate, groups, blur)
+        if isinstance(agents, str)
+        else agents or problem.agents,
         theta0=problem.theta0 if theta0 is None else _fill(problem.theta0, theta0),
         target=problem.target if target is None else _TARGETS[target],
     )
 
 
-def _named(problem: Problem, name: str, rate: Any, groups: int) -> Chain | Population:
+def _at_each_node(problem: Problem, *choice: Any) -> Any:
+    def named(agents: Any) -> Any:
+        return _named(problem.replace(agents=agents, groups=None), *choice)
+
+    if isinstance(own := problem.agents, Nodes):
+        return own.replace(members=list(map(named, own.members)))
+    if not isinstance(own, Split):
+        return named(own)
+    if isinstance(population := named(own.population), Population):
+        return own.replace(population=population)
+    raise PPJaxError(f"a split table's agents are a population, which agents={choice[0]} is not")
+
+
+def _named(problem: Problem, name: str, rate: Any, groups: int, blur: Any) -> Chain | Population:
     own, law = problem.agents, problem.distribution(f"agents={name}")
     if name not in AGENTS:
         raise unknown("agents", name, AGENTS)
@@ -57,7 +81,7 @@ def _named(problem: Problem, name: str, rate: Any, groups: int) -> Chain | Popul
     if not isinstance(own, GradientAscent):
         raise PPJaxError(f"agents={name} needs a table of agents with a utility, as in svm, credit and table")
     is_plain = own.is_free and getattr(own.utility, "weights", None) is None and np.ndim(problem.theta0) == 1
-    if name in ("gradient_response", "resample") and not is_plain:
+    if name in ("gradient_response", "resample", "threshold") and not is_plain:
         raise PPJaxError(f"agents={name} cannot have several classes, costs by column, or columns that move one way")
     table, movable = (
         (own.features.rows, own.labels.rows),
@@ -70,6 +94,9 @@ def _named(problem: Problem, name: str, rate: Any, groups: int) -> Chain | Popul
             return RotatingGroups(own, groups)
         case "gradient_response":
             return Immediate(GradientResponse(*table, trees.dot, getattr(own.utility, "eps", 0.1), movable))
+        case "threshold":
+            cost = 1 / (getattr(own.utility, "eps", 0.1) + 1e-100)
+            return Immediate(ThresholdResponse(*table, trees.dot, cost, blur, movable, noise_size=len(movable)))
         case "resample":
             return Immediate(ResampleIfRejected(*table, Partial(_capped_score, 1 - rate), rate, movable))
     return own
@@ -77,11 +104,6 @@ def _named(problem: Problem, name: str, rate: Any, groups: int) -> Chain | Popul
 
 def _capped_score(cap: Any, theta: Any, x: Any) -> Any:
     return cap * jax.nn.sigmoid(trees.dot(theta, x))
-
-
-def as_numbers(name: str, value: Any) -> Any:
-    """A key's value, in which a tuple is a list of numbers and not a pytree."""
-    return as_leaves(list(value) if isinstance(value, tuple) else value, name)
 
 
 def _fill(model: Any, theta0: Any) -> Any:

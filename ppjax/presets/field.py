@@ -9,7 +9,7 @@ from jax.tree_util import Partial
 from ppjax.core import trees
 from ppjax.core.errors import PPJaxError
 from ppjax.core.trees import Array, PyTree
-from ppjax.core.validation import require_count, require_non_negative
+from ppjax.core.validation import require, require_count, require_non_negative
 from ppjax.model.agents.chains import Immediate
 from ppjax.model.agents.gaussian_chains import GradualMean
 from ppjax.model.distributions.gaussian import Gaussian
@@ -17,11 +17,11 @@ from ppjax.model.distributions.protocol import Distribution
 from ppjax.model.distributions.strategic_rows import GradientResponse
 from ppjax.model.losses import LogisticLoss, SquaredLoss
 from ppjax.model.problem import Problem
-from ppjax.presets.agents import as_numbers
+from ppjax.presets.keys import entries, numbers
 from ppjax.presets.laws import ShiftedLabel, ShiftedSlope, TwoGroups
 from ppjax.presets.paper import clusters
 from ppjax.presets.preset import preset
-from ppjax.presets.setup import Setup
+from ppjax.presets.setup import Setup, at_rate, clip
 
 _benchmark = preset(steps=100_000, replicates=100)
 
@@ -34,36 +34,14 @@ def _lost_revenue(theta: Array, z: Array) -> Array:
     return -trees.dot(theta, z)
 
 
-def _clip(low: float, high: float, theta: Array) -> Array:
-    return jnp.clip(theta, low, high)
-
-
 def _problem(loss: Any, law: Distribution, theta0: Any, *box: float) -> Problem:
-    return Problem(loss, Immediate(law), theta0, projection=Partial(_clip, *box) if box else None)
-
-
-def _numbers(name: str, value: Any) -> Any:
-    if isinstance(numbers := as_numbers(name, value), dict | list):
-        raise PPJaxError(f"{name} must be a number or a list of them, but got {value!r}")
-    return numbers
-
-
-def _entries(name: str, value: Any, count: int) -> Any:
-    if np.shape(numbers := _numbers(name, value)) not in ((), (1,), (count,)):
-        raise PPJaxError(f"{name} must be one number or {count:,} of them, but has shape {np.shape(numbers)}")
-    return np.ones(count) * numbers
-
-
-def _at_rate(curvature: Any, first_step: float) -> dict[str, Any]:
-    """c0 and c1 for a mean field whose slowest direction has this curvature."""
-    c0 = 2 / trees.namespace(curvature).maximum(abs(curvature), 0.01)
-    return {"c0": c0, "c1": lambda c0: c0 / first_step}
+    return Problem(loss, Immediate(law), theta0, projection=Partial(clip, *box) if box else None)
 
 
 @_benchmark
 def linear(*, a0: float = 5.0, a1: float = 1.0, sigma: float = 1.0) -> Setup:
     """ℓ = θz with z ∼ N(a0 + a1·θ, sigma²)."""
-    return Setup(_problem(_gain, Gaussian(a0, a1, sigma), 0.0), **_at_rate(a1, 0.1), radius=1.0)
+    return Setup(_problem(_gain, Gaussian(a0, a1, sigma), 0.0), **at_rate(a1, 0.1), radius=1.0)
 
 
 def _root(a0: Array, a1: Array, theta: Array) -> Array:
@@ -75,7 +53,7 @@ def _root(a0: Array, a1: Array, theta: Array) -> Array:
 def sqrt(*, a0: float = 1.0, a1: float = 1.0, sigma: float = 1.0) -> Setup:
     """ℓ = θz with z ∼ N(√(a0 + a1·θ), sigma²) and θ in [−1, 1]."""
     return Setup(
-        _problem(_gain, Gaussian(0.0, Partial(_root, a0, a1), sigma), 0.0, -1, 1), **_at_rate(1.0, 0.1), radius=0.2
+        _problem(_gain, Gaussian(0.0, Partial(_root, a0, a1), sigma), 0.0, -1, 1), **at_rate(1.0, 0.1), radius=0.2
     )
 
 
@@ -91,15 +69,25 @@ def _gain_in_group(theta: Array, z: tuple[Array, Array]) -> Array:
 def mixture(*, a1: float = 1.0, b1: float = -0.3) -> Setup:
     """ℓ = θz with z ∼ ½N(a1·θ − 0.5, 1) + ½N(1 + b1·θ, 0.5²) and θ in [−1, 1]."""
     law = TwoGroups(Partial(_affine, np.array([-0.5, 1]), trees.namespace(a1, b1).array([1.0 * a1, b1])), [1.0, 0.5])
-    return Setup(_problem(_gain_in_group, law, 0.0, -1, 1), **_at_rate((a1 + b1) / 2, 0.1), radius=0.3)
+    return Setup(_problem(_gain_in_group, law, 0.0, -1, 1), **at_rate((a1 + b1) / 2, 0.1), radius=0.3)
+
+
+def _overspent(budget: Array, theta: Array) -> Array:
+    return theta.sum() - budget
 
 
 @_benchmark
-def pricing(*, eps: float = 1.5, d: int = 5, sigma: float = 1.0) -> Setup:
-    """Prices in [0, 5] for d goods, whose demand is N(μ₀ − eps·θ, sigma²) with μ₀ from 6 to 7."""
+def pricing(*, eps: float = 1.5, d: int = 5, sigma: float = 1.0, budget: float | None = None) -> Setup:
+    """d prices in [0, 5], with a sum of at most budget. Demand is N(μ₀ − eps·θ, sigma²), with μ₀ from 6 to 7."""
     require_non_negative("eps", eps)
     law = Gaussian(np.linspace(6, 7, require_count("d", d, most=10_000)), -eps, sigma)
-    return Setup(_problem(_lost_revenue, law, np.zeros(int(d)), 0, 5), **_at_rate(eps, 0.1), radius=1.0)
+    problem = _problem(_lost_revenue, law, np.zeros(int(d)), 0, 5)
+    if budget is None:
+        return Setup(problem, **at_rate(eps, 0.1), radius=1.0)
+    require("budget", budget, "finite and above 0", lambda value: value > 0)
+    slowest = trees.namespace(eps).minimum(eps / 2, d / (2 * eps + 1e-9))  # of the prices' sum with its multiplier
+    constrained = problem.replace(constraints=Partial(_overspent, budget))
+    return Setup(constrained, **at_rate(slowest, 0.1), radius=1.0, defaults={"learner": "primal_dual"})
 
 
 @_benchmark
@@ -108,32 +96,32 @@ def ridge(*, eps: float = 5 / 3, l2: float = 10 / 3, sigma: float = 2.033) -> Se
     mu = 34 / 9 + l2
     margin = mu - 34 / 9 * eps
     problem = _problem(SquaredLoss(l2), ShiftedSlope(5 / 3, 5 / 3, eps, sigma), 0.0)
-    return Setup(problem, **_at_rate(margin, 0.02), mu=mu, margin=margin, L=1.4 * mu, radius=1.0)
+    return Setup(problem, **at_rate(margin, 0.02), mu=mu, margin=margin, L=1.4 * mu, radius=1.0)
 
 
 @_benchmark
 def regression(*, d: int = 20, eps: float = 1.0, variances: Any = 1.0, sigma: float = 0.1) -> Setup:
     """Least squares with x ∼ N(0, diag(variances)) and y = βᵀx + eps·βᵀθ + N(0, sigma²), where β = 1/√d."""
     d = require_count("d", d, most=300)
-    beta, variances = np.full(d, d**-0.5), _entries("variances", variances, d)
+    beta, variances = np.full(d, d**-0.5), entries("variances", variances, d)
     problem, mu = (
         _problem(SquaredLoss(), ShiftedLabel(beta, eps * beta, variances, sigma), np.zeros(d)),
         variances.min(),
     )
     return Setup(
-        problem, **_at_rate(mu, 0.2 / variances.sum()), mu=mu, margin=mu, L=(d + 2) ** 0.5 * variances.max(), radius=0.5
+        problem, **at_rate(mu, 0.2 / variances.sum()), mu=mu, margin=mu, L=(d + 2) ** 0.5 * variances.max(), radius=0.5
     )
 
 
 @preset(steps=100_000, replicates=100)
 def gradual(*, A: Any = (-0.4, -0.6, -0.8, -1.0, -1.2), b: Any = 2.0, sigma: float = 0.1, delta: float = 0.1) -> Setup:
     """ℓ = −θᵀz, about a mean that moves a share delta of the way to Aθ + b each round. A may be its diagonal."""
-    slope = np.ones(1) * _numbers("A", A)
+    slope = np.ones(1) * numbers("A", A)
     if not slope.size or slope.shape[1:] not in ((), slope.shape[:1]):
         raise PPJaxError(f"A must be a square matrix or its diagonal, but got {A!r}")
-    agents = GradualMean(Gaussian(_entries("b", b, len(slope)), slope, sigma), delta)
+    agents = GradualMean(Gaussian(entries("b", b, len(slope)), slope, sigma), delta)
     slowest = abs(slope if slope.ndim == 1 else trees.namespace(slope).linalg.eigvalsh(slope)).min()
-    return Setup(Problem(_lost_revenue, agents, np.zeros(len(slope))), **_at_rate(slowest, 0.02), radius=2.0)
+    return Setup(Problem(_lost_revenue, agents, np.zeros(len(slope))), **at_rate(slowest, 0.02), radius=2.0)
 
 
 def _cosine_loss(theta: Array, z: Array) -> Array:
@@ -143,7 +131,7 @@ def _cosine_loss(theta: Array, z: Array) -> Array:
 @_benchmark
 def cosine(*, eps: float = 1.0, sigma: float = 1.0) -> Setup:
     """The non-convex ℓ = z·cos θ with z ∼ N(eps·θ, sigma²), from θ = 2."""
-    return Setup(_problem(_cosine_loss, Gaussian(0.0, eps, sigma), 2.0), **_at_rate(2.0 * eps, 0.05), radius=0.3)
+    return Setup(_problem(_cosine_loss, Gaussian(0.0, eps, sigma), 2.0), **at_rate(2.0 * eps, 0.05), radius=0.3)
 
 
 def _class_means(eps: Array, theta: Array) -> Array:
@@ -162,7 +150,7 @@ class _WithIntercept(LogisticLoss):
 def spam(*, eps: float = 3.0, l2: float = 0.01) -> Setup:
     """Logistic regression on θ₀ + θ₁x, where x ∼ N(1, 0.5²) in class 0 and N(−1 − eps·θ₁, 0.5²) in class 1."""
     problem = _problem(_WithIntercept(l2), TwoGroups(Partial(_class_means, eps), [0.5, 0.5]), np.zeros(2))
-    return Setup(problem, **_at_rate(0.1, 0.1), mu=0.1, margin=0.1, L=0.5, radius=0.1)
+    return Setup(problem, **at_rate(0.1, 0.1), mu=0.1, margin=0.1, L=0.5, radius=0.1)
 
 
 def _network(theta: dict[str, Array], x: Array) -> Array:
@@ -181,4 +169,4 @@ def mlp(*, m: int = 2000, d: int = 3, hidden: int = 8, eps: float = 0.1) -> Setu
     inner, outer = rng.normal(size=(hidden, int(d))) / d**0.5, rng.normal(size=hidden) / hidden**0.5
     theta0 = {"inner": inner, "bias": np.zeros(hidden), "outer": outer, "offset": 0.0}
     problem = Problem(_network_loss, Immediate(GradientResponse(x, y, _network, eps)), theta0, target=None)
-    return Setup(problem, **_at_rate(0.05, 0.05), radius=0.3)
+    return Setup(problem, **at_rate(0.05, 0.05), radius=0.3)

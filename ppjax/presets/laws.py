@@ -95,3 +95,25 @@ class ShiftedLabel(GaussianNoise):
 
     def log_density(self, parameter: Array, z: Pair) -> Array:
         return -(((self.statistic(z) - parameter[0]) / self.sigma) ** 2) / 2
+
+
+class CausalShift(GaussianNoise):
+    """x = N(0, I) + confounding·u + effort·θ, and then y = βᵀx + u."""
+
+    beta: Any
+    effort: Any
+    confounding: Any
+
+    def check(self) -> None:
+        vars(self)["noise_shape"] = (len(self.beta) + 1,)
+
+    def sample(self, theta: Array, noise: Array) -> Pair:
+        return self.carry(self.unmoved(noise), 0 * theta, theta)
+
+    def unmoved(self, noise: Array) -> Pair:
+        x = noise[1:] + self.confounding * noise[0]
+        return x, jnp.sum(self.beta * x) + noise[0]
+
+    def carry(self, z: Pair, old: Array, new: Array) -> Pair:
+        move = (self.effort * (new - old)[None]).sum(1)
+        return z[0] + move, z[1] + jnp.sum(self.beta * move)

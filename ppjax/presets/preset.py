@@ -14,7 +14,7 @@ from ppjax.core.errors import PPJaxError, unknown
 from ppjax.core.settings import interpreted
 from ppjax.model.experiment import Experiment
 from ppjax.presets.agents import adjust_problem
-from ppjax.presets.learners import make_learner
+from ppjax.presets.learners import make_learner, make_learners
 from ppjax.presets.setup import Setup
 
 
@@ -28,7 +28,7 @@ class Preset:
     def __init__(self, build: Callable[..., Setup], run_defaults: dict[str, Any]) -> None:
         self.build, self.run_defaults = build, run_defaults
         self.__name__, self.__doc__ = build.__name__, build.__doc__
-        self.keys = [keywords(stage) for stage in (build, adjust_problem, make_learner)]
+        self.keys = [keywords(build), keywords(adjust_problem), keywords(make_learner) | keywords(make_learners)]
         self.__signature__ = inspect.Signature([key for stage in self.keys for key in stage.values()])
 
     def __repr__(self) -> str:
@@ -70,7 +70,7 @@ class Preset:
 
     def _finish(self, setup: Setup, settings: dict[str, Any]) -> Experiment:
         setup = setup._replace(problem=adjust_problem(setup.problem, **self._of_stage(1, settings)))
-        return Experiment(setup.problem, make_learner(setup, **self._of_stage(2, settings)))
+        return Experiment(setup.problem, make_learners(setup, **self._of_stage(2, settings)))
 
     def _of_stage(self, stage: int, settings: dict[str, Any]) -> dict[str, Any]:
         return {key: settings[key] for key in self.keys[stage] if key in settings}

@@ -1,9 +1,12 @@
 """A preset's problem, with the scales from which each learner's defaults follow."""
 
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Mapping
+from types import MappingProxyType
+from typing import Any, NamedTuple
 
-from ppjax.core.trees import Scalar
+import jax.numpy as jnp
+
+from ppjax.core.trees import Array, Scalar, namespace
 from ppjax.model.problem import Problem
 
 
@@ -16,3 +19,14 @@ class Setup(NamedTuple):
     margin: Scalar = None  # μ̃
     L: Scalar = None  # the second-moment constant of the gradient
     summary: tuple[str, ...] = ()  # how its table was read
+    is_flat: bool = False  # whether the loss is a step in θ, with no gradient to follow
+    defaults: Mapping[str, Any] = MappingProxyType({})  # of the learner's keys, where they differ from the usual
+
+
+def at_rate(curvature: Any, first_step: Any) -> dict[str, Any]:
+    """c0 and c1 for a mean field whose slowest direction has this curvature."""
+    return {"c0": 2 / namespace(curvature).maximum(abs(curvature), 0.01), "c1": lambda c0: c0 / first_step}
+
+
+def clip(low: float, high: float, theta: Array) -> Array:
+    return jnp.clip(theta, low, high)

@@ -41,7 +41,7 @@ def compilations() -> Iterator[list[float]]:
 
 
 def _outside_constraint(now: Snapshot) -> Array:
-    return trees.squared_distance(now.deployed, now.experiment.problem.project(now.deployed))
+    return now.over_nodes(lambda it: trees.squared_distance(it, now.experiment.problem.project(it)), now.deployed)
 
 
 @entry_point

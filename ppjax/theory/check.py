@@ -18,7 +18,9 @@ from ppjax.core.errors import PPJaxError, unknown
 from ppjax.core.precision import entry_point
 from ppjax.core.trees import Array, PyTree
 from ppjax.engine.saving import saved_steps
+from ppjax.model.agents.nodes import Network
 from ppjax.model.experiment import Experiment, require_experiment
+from ppjax.model.game import Game
 from ppjax.model.learners.protocol import Learner
 from ppjax.model.learners.sa import SA
 from ppjax.model.outline import known_for_theory
@@ -98,6 +100,9 @@ def check(experiment: Experiment, **known: float) -> Report:
 
 
 def _report(problem: Problem, learner: Learner, known: dict[str, float]) -> Report:
+    if isinstance(problem, Game) or problem.constraints is not None:
+        raise PPJaxError("the theorem is for one θ that is free or projected, and not for a game or for constraints")
+    problem.distribution("the theorem")
     problem.require_labels()
     stable = solve(mean_field, problem, SAMPLES)
     if not stable.converged:
@@ -117,7 +122,7 @@ def _report(problem: Problem, learner: Learner, known: dict[str, float]) -> Repo
     slowest, fastest = eigenvalues.real.min(), np.abs(eigenvalues).max()
     local: Kind = "exact" if stable.error < 1e-8 and math.isfinite(smoothness.value) else "estimated"
     conditions = {
-        "eps < mu/L": Finding(
+        "mean " * isinstance(problem.agents, Network) + "eps < mu/L": Finding(
             margin.value > 0, margin.kind, f"{eps.value:.4g} against {mu.value / (smoothness.value or math.nan):.4g}"
         ),
         "locally stable": Finding(
@@ -149,6 +154,8 @@ def bound(experiment: Experiment, *, steps: int, save_at: Iterable[int] | None =
 
 def _bound(problem: Problem, learner: SA, stops: np.ndarray, known: dict[str, float]) -> Bound:
     report = _report(problem, learner, known)
+    if isinstance(problem.agents, Network):
+        raise PPJaxError("the theorem's bound is for one chain or population, and not for nodes")
     if missing := [name for name in _GIVEN if name not in report.constants]:
         raise PPJaxError(
             f"the Poisson equation is not solved for these agents, so give {', '.join(missing)} by keyword"

@@ -9,12 +9,14 @@ import numpy as np
 from jax.flatten_util import ravel_pytree
 
 from ppjax.analysis.settling import forgetting_rate
+from ppjax.analysis.solving import with_agents
 from ppjax.core import trees
-from ppjax.core.errors import PPJaxError
+from ppjax.core.errors import PPJaxError, some_of
 from ppjax.core.trees import Array, PyTree
 from ppjax.model.agents.chains import Immediate
 from ppjax.model.agents.finite_chain import FiniteChain
 from ppjax.model.agents.gradient_ascent import GradientAscent
+from ppjax.model.agents.nodes import Network, Split
 from ppjax.model.agents.protocol import PerAgent, Population
 from ppjax.model.distributions.gaussian import GaussianNoise
 from ppjax.model.losses import LogisticLoss
@@ -44,6 +46,8 @@ def weakest(*quantities: Quantity) -> Kind:
 
 def constants(problem: Problem, theta: PyTree) -> dict[str, Quantity]:
     """mu, L, eps, sigma and mixing_time; and L_bar, L_hat and L_PH where the Poisson equation is solved."""
+    if isinstance(problem.agents, Network):
+        return _over_nodes(problem, problem.agents, theta)
     if is_linear(problem):
         found = _linear(problem)
     elif isinstance(problem.agents, FiniteChain):
@@ -51,6 +55,25 @@ def constants(problem: Problem, theta: PyTree) -> dict[str, Quantity]:
     else:
         found = _estimated(_near(problem, theta), "at θ_PS") | _known(problem)
     return found | {"mixing_time": _mixing_time(problem, theta)}
+
+
+def _over_nodes(problem: Problem, nodes: Network, theta: PyTree) -> dict[str, Quantity]:
+    """The worst node's, but for eps: it is the mean sensitivity that counts (Li, Yau and Wai, 2022)."""
+    if isinstance(nodes, Split):
+        slowest = with_agents(problem, max(nodes.each_node(), key=lambda node: node.size))
+        return constants(problem.replace(agents=nodes.population), theta) | {
+            "mixing_time": _mixing_time(slowest, theta)
+        }
+    each = [constants(with_agents(problem, node), theta) for node in nodes.each_node()]
+    worst = {
+        name: (min if name == "mu" else max)((own[name] for own in each), key=lambda it: it.value)._replace(
+            kind=weakest(*(own[name] for own in each))
+        )
+        for name in ("mu", "L", "eps", "sigma", "mixing_time")
+    }
+    eps = np.array([own["eps"].value for own in each])
+    note = f"the mean over the nodes, of {some_of([f'{it:.4g}' for it in eps])}"
+    return worst | {"eps": Quantity(float(eps @ np.asarray(nodes.shares)), worst["eps"].kind, note)}
 
 
 def _estimated(values: dict[str, Array], note: str) -> dict[str, Quantity]:

@@ -14,12 +14,14 @@ import numpy as np
 from jax.flatten_util import ravel_pytree
 
 from ppjax.analysis import settling
+from ppjax.analysis.solving import settled_problem
 from ppjax.core import random, trees
 from ppjax.core.errors import PPJaxError
 from ppjax.core.trees import Array, PyTree
 from ppjax.model.agents.chains import Autoregressive, Immediate
 from ppjax.model.agents.gaussian_chains import GradualMean
 from ppjax.model.agents.gradient_ascent import BestResponse, GradientAscent
+from ppjax.model.agents.nodes import Network
 from ppjax.model.agents.protocol import Population
 from ppjax.model.learners.protocol import Learner
 from ppjax.model.problem import Problem
@@ -83,6 +85,8 @@ def has_one_rate(problem: Problem) -> bool:
 
 
 def model_of(problem: Problem, learner: Learner, target: PyTree) -> Model:
+    if isinstance(problem.agents, Network):
+        raise PPJaxError("the linearised theory is for one chain or population, and not for nodes; simulate them")
     agents, rate = problem.agents, settling.forgetting_rate(problem.agents, target)
     if not rate > 0:
         raise PPJaxError("the agents do not settle, so the theory has nothing to say")
@@ -94,9 +98,7 @@ def model_of(problem: Problem, learner: Learner, target: PyTree) -> Model:
     forgetting, persistence = (
         (1.0, 1.0) if isinstance(agents, Population | GradualMean) else (lag, (2 - per_round) / per_round)
     )
-    model = Model(
-        *settling.settled_problem(problem, target), lag, forgetting, forgetting**2 * persistence / learner.batch
-    )
+    model = Model(*settled_problem(problem, target), lag, forgetting, forgetting**2 * persistence / learner.batch)
     model.samples = max(model.samples // 8, 256)
     return model
 

@@ -184,7 +184,7 @@ def test_the_target_may_be_given_moving_or_absent():
     np.testing.assert_allclose(absent.estimate("theta").mean, 2 * absent.steps)
     with pytest.raises(pp.PPJaxError, match="no target"):
         absent.estimate("mse")
-    with pytest.raises(pp.PPJaxError, match="Drifting defines no distribution"):
+    with pytest.raises(pp.PPJaxError, match="Drifting's agents do not settle"):
         pp.stable_point(pp.Problem(pp.SquaredLoss(), Drifting(), 0.0))
 
 

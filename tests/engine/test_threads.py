@@ -10,19 +10,13 @@ from ppjax.presets.learners import LEARNERS
 from tests.engine.test_engines import OWN
 from tests.gpu import assemble, on_gpu
 from tests.helpers import clusters, population, run
-from tests.presets.test_field import PAIRS
+from tests.presets.test_field import with_learner
 
 
 def preset(name):
     if name == "credit":  # its table cannot be shipped, so this has only its shape
         return pp.presets.table(data=clusters(18_357, 10), strategic=[0, 5, 7], utility="logistic")
     return pp.presets.PRESETS[name](**{"data": clusters()} if name == "table" else {})
-
-
-def with_learner(learner):
-    name, agents = PAIRS[learner]
-    size = {"m": 20, "d": 2} if name == "svm" else {}
-    return pp.presets.PRESETS[name](learner=learner, agents=agents, batch=8, explore=10, **size)
 
 
 CASES = {f"preset {name}": (preset, name) for name in pp.presets.PRESETS}

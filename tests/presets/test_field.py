@@ -252,16 +252,31 @@ PAIRS = {
     "dfo": ("pricing", "gradual"),
     "dfo_lambda": ("sqrt", "autoregressive"),
     "two_stage": ("sqrt", "gradual"),
+    "adaptive": ("game", "autoregressive"),
+    "window_rrm": ("retention", None),
+    "clipped": ("svm", "threshold"),
+    "error_feedback": ("causal", None),
+    "primal_dual": ("pricing", "immediate"),
+    "performative_primal_dual": ("pricing", "gradual"),
+    "dsgd": ("consensus", "autoregressive"),
+    "fedavg": ("federated", None),
+    "fixed": ("lending", None),
 }
+
+
+def with_learner(learner):
+    name, agents = PAIRS[learner]
+    own = {"svm": {"m": 20, "d": 2, "blur": 0.1}, "lending": {"m": 20}, "federated": {"participants": 2}}.get(name, {})
+    own |= {"budget": 3.0, "d": 2} if "primal_dual" in learner else {}
+    return pp.presets.PRESETS[name](learner=learner, agents=agents, batch=8, explore=10, **own)
 
 
 @pytest.mark.parametrize("learner", LEARNERS)
 def test_the_contract(learner):
-    assert {agents for _, agents in PAIRS.values()} == set(AGENTS)
-    name, agents = PAIRS[learner]
-    size = {"m": 20, "d": 2} if name == "svm" else {}
-    experiment = pp.presets.PRESETS[name](learner=learner, agents=agents, batch=8, explore=10, **size)
-    pp.check_contract(experiment, engine="kernel" if jax.default_backend() == "cpu" else "scan")  # or it is refused
+    assert {agents for _, agents in PAIRS.values()} == {*AGENTS, None}
+    pp.check_contract(
+        with_learner(learner), engine="kernel" if jax.default_backend() == "cpu" else "scan"
+    )  # or it is refused
 
 
 class Reckless(pp.SA):

@@ -1,5 +1,6 @@
 """The two protocols for agents. Each describes one agent and one round; the engine does the rest."""
 
+import copy
 from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -13,6 +14,7 @@ from ppjax.core.node import Node, static
 from ppjax.core.trees import Array, PyTree
 from ppjax.core.validation import require_count
 from ppjax.model.distributions.protocol import Distribution
+from ppjax.model.graphs import Graph
 
 
 class Context(NamedTuple):
@@ -21,6 +23,7 @@ class Context(NamedTuple):
     step: Array  # the number k of the learner's coming update, from 1
     round: Array  # the number of this round, from 1
     statistic: PyTree = None  # the population's mean of `Population.statistic`, before this round
+    neighbours: PyTree = None  # the mean of that over this agent's neighbours, if the population has a `Graph`
 
 
 class ShiftedTable(NamedTuple):
@@ -33,7 +36,8 @@ class Agents(Node):
     """A Markov chain controlled by the deployed θ. Subclass `Chain` or `Population`."""
 
     _rests_on: ClassVar = {
-        "stationary": ("draw", "step", "sample"),
+        "distribution": ("presence",),
+        "stationary": ("draw", "step", "sample", "presence"),
         "forgetting_rate": ("draw", "step"),
         "shifted_table": ("init", "sample"),
     }
@@ -54,12 +58,14 @@ class Agents(Node):
         """In the types that a step gives it, since a loop has to carry one throughout."""
 
         def step(state: PyTree) -> PyTree:
-            statistic = self.statistic(state) if isinstance(self, Population) else None
-            context = Context(jnp.int64(1), jnp.int64(1), jax.tree.map(lambda leaf: jnp.divide(leaf, 1), statistic))
-            new = self.step(state, theta, self.draw(key), context)
+            new = self.step(state, theta, self.draw(key), self.context_alone(state))
             return new if trees.are_alike(new, state) else state
 
         return trees.as_carried(self.init(key, theta), step)
+
+    def context_alone(self, state: PyTree) -> Context:
+        """That of the first round, among others who are all in this state."""
+        return Context(jnp.int64(1), jnp.int64(1))
 
     def checked_step(self, state: PyTree, theta: PyTree, noise: PyTree, context: Context) -> PyTree:
         new = self.step(state, theta, noise, context)
@@ -75,7 +81,7 @@ class Agents(Node):
         return state
 
     def distribution(self) -> Distribution | None:
-        """The map D(θ) that these agents adapt towards, if any. It defines θ_PS."""
+        """The map D(θ) that these agents adapt towards, if it is known. Otherwise θ_PS is found where they settle."""
         return None
 
     def stationary(self) -> Distribution | None:
@@ -93,6 +99,10 @@ class Agents(Node):
     def first(self) -> Self:
         """One agent, whose methods can be called."""
         return self
+
+    def kinds_of_agents(self) -> list[tuple[Any, int]]:
+        """Each kind of chain or population among these agents, and at how many nodes it is."""
+        return [(self, 1)]
 
     def traced_fields(self, state: PyTree, theta: PyTree) -> dict[str, PyTree]:
         """One call of each function that these agents were given, so that a message can say which has changed."""
@@ -121,6 +131,11 @@ class PerAgent(Node):
             raise PPJaxError("PerAgent takes one array, with a row for each agent")
 
 
+def per_agent(tree: PyTree) -> PyTree:
+    """With each array marked as `PerAgent`, unless it is already."""
+    return jax.tree.map(lambda it: it if _is_per_agent(it) else PerAgent(it), tree, is_leaf=_is_per_agent)
+
+
 def _is_per_agent(node: Any) -> bool:
     return isinstance(node, PerAgent)
 
@@ -128,7 +143,8 @@ def _is_per_agent(node: Any) -> bool:
 class Population(Agents):
     """m agents, of whom `active` (by default all) move each round, drawn without replacement.
 
-    The learner samples uniformly from all m. The `PerAgent` fields set m.
+    The learner samples uniformly from all m, or by their `presence`. The `PerAgent` fields set m.
+    With a `Graph` in any field, each agent reads its neighbours' mean `statistic` from `Context.neighbours`.
     """
 
     active: int | None = static(default=None, kw_only=True)
@@ -143,14 +159,49 @@ class Population(Agents):
         if active > self.size:
             raise PPJaxError(f"active = {active} is more than the number of agents, m = {self.size}")
         vars(self)["active"] = active
+        if (graph := self.graph_of_neighbours()) is not None and graph.size != self.size:
+            raise PPJaxError(f"there are {self.size:,} agents, but their graph has {graph.size:,} nodes")
 
     def statistic(self, state: PyTree) -> PyTree:
         """One agent's term of a population mean that all agents read from `Context.statistic`."""
         return None
 
+    def presence(self, state: PyTree) -> Array:
+        """Whether this agent is there to be sampled; or any weight from 0, such as the number that it stands for."""
+        return jnp.ones(())
+
+    @property
+    def comes_and_goes(self) -> bool:
+        return callable(self.presence) and type(self).presence is not Population.presence
+
+    def graph_of_neighbours(self) -> Graph | None:
+        graphs = [it for it in jax.tree.leaves(self, lambda it: isinstance(it, Graph)) if isinstance(it, Graph)]
+        if len(graphs) > 1:
+            raise PPJaxError(f"a population has one graph of neighbours, but {type(self).__name__} has {len(graphs)}")
+        return graphs[0] if graphs else None
+
+    def context_alone(self, state: PyTree) -> Context:
+        mean = jax.tree.map(lambda leaf: jnp.divide(leaf, 1), self.statistic(state))
+        if (has_graph := self.graph_of_neighbours() is not None) and mean is None:
+            raise PPJaxError(
+                f"{type(self).__name__} has a graph, so it needs a statistic(state) for neighbours to read"
+            )
+        return Context(jnp.int64(1), jnp.int64(1), mean, mean if has_graph else None)
+
+    def checked_presence(self, state: PyTree) -> Array:
+        """`presence` as a float. One that is negative or undefined counts as absence."""
+        if jnp.shape(presence := self.presence(state)) != ():
+            raise PPJaxError(f"{type(self).__name__}.presence must be one number, but has shape {jnp.shape(presence)}")
+        return jnp.where((weight := jnp.asarray(presence, float)) > 0, weight, 0)
+
     @property
     def size(self) -> int:
         return len(self.traits()[0])
+
+    def with_active(self, count: int) -> Self:
+        """Unlike `replace`, this runs no subclass's checks again."""
+        vars(changed := copy.copy(self))["active"] = count
+        return changed
 
     def first(self) -> Self:
         return self.agent([rows[0] for rows in self.traits()])

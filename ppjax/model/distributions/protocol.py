@@ -53,6 +53,12 @@ class Distribution(Node):
         noise = jax.vmap(jax.vmap(self.draw))(jax.random.split(key, (RULES, nodes)))
         return Quadrature(noise, jnp.full((RULES, nodes), 1 / nodes))
 
+    def rules_for(self, key: Array, samples: int, rough: bool) -> Quadrature:
+        """`quadrature`, unless that has fixed nodes and the integrand is `rough`."""
+        rules = self.quadrature(key, samples)
+        has_fixed_nodes = 1 < len(rules.weights) < RULES and type(self).support is Distribution.support
+        return self.random_rules(key, samples) if rough and has_fixed_nodes else rules
+
     def support(self, theta: PyTree, rules: Quadrature) -> tuple[PyTree, Array]:
         """Samples and weights that stand for D(θ). A law whose odds depend on θ puts that in the weights."""
         noise = jax.tree.map(lambda leaf: jax.lax.collapse(leaf, 0, 2), rules.noise)

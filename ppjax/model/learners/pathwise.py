@@ -28,11 +28,25 @@ def _with_slope(function: Callable[[PyTree], Array], x: PyTree, k: Array | int) 
     return function(x), differences.gradient(function, x, True, 0.3 * jnp.asarray(k, float) ** (-1 / 6))
 
 
+def performative_gradient(problem: Problem, theta: PyTree, samples: PyTree, k: Array) -> tuple[Array, PyTree]:
+    """The batch's loss, and its slope as the samples move with θ."""
+    return _with_slope(lambda it: _moved_loss(problem, samples, theta, it, it), theta, k)
+
+
+def slope_in_data(problem: Problem, theta: PyTree, samples: PyTree, k: Array) -> Array:
+    """The batch mean of ∇_zℓ, as a vector."""
+
+    def slope(z: PyTree) -> Array:
+        return trees.flatten(_with_slope(lambda z: problem.sample_loss(theta, z), z, k)[1])
+
+    return jax.vmap(slope)(samples).mean(0)
+
+
 class PathwisePerfGD(SA):
     """Descend g + mean[(∂z/∂θ)ᵀ∇_zℓ] (Cyffers, Pydi, Atif and Cappé, 2024). D's `carry` gives the shift."""
 
     def step(self, problem: Problem, state: SAState, samples: PyTree, noise: None, k: Array) -> SAState:
-        value, gradient = _with_slope(lambda it: _moved_loss(problem, samples, state.theta, it, it), state.theta, k)
+        value, gradient = performative_gradient(problem, state.theta, samples, k)
         return self.descend(problem.project, state, gradient, value, k)
 
 
@@ -43,10 +57,7 @@ class FittedPathwisePerfGD(FitsResponse):
         return trees.flatten(z)
 
     def pull(self, problem: Problem, theta: PyTree, samples: PyTree, effect: Array, k: Array) -> Array:
-        def slope(z: PyTree) -> Array:
-            return trees.flatten(_with_slope(lambda z: problem.sample_loss(theta, z), z, k)[1])
-
-        return jax.vmap(slope)(samples).mean(0)
+        return slope_in_data(problem, theta, samples, k)
 
 
 class DecoupledPerfGD(SA):

@@ -1,5 +1,7 @@
 """The protocol for learners."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from ppjax.core.node import Node, static
@@ -8,6 +10,14 @@ from ppjax.core.validation import require_count
 from ppjax.model.problem import Problem
 
 _MOST_PER_ROUND = 10**7
+
+
+class Capabilities(NamedTuple):
+    """How a learner differs from one that deploys one θ and sees a batch."""
+
+    by_node: bool = False  # its deployment and its samples have a first axis of nodes
+    census: bool = False  # in place of a batch from a population, it sees a `Census` of everyone
+    constraints: bool = False  # it obeys the problem's `constraints`
 
 
 class Learner(Node):
@@ -24,6 +34,10 @@ class Learner(Node):
     def check(self) -> None:
         for name in ("batch", "learner_steps", "agent_rounds"):
             vars(self)[name] = require_count(name, getattr(self, name), most=_MOST_PER_ROUND)
+
+    @property
+    def capabilities(self) -> Capabilities:
+        return Capabilities()
 
     def validate(self, problem: Problem) -> None:
         """Raise `PPJaxError` if this learner cannot work on `problem`. Called before a run."""

@@ -1,5 +1,7 @@
 """Repeated risk minimisation."""
 
+from collections.abc import Callable
+
 import jax
 import numpy as np
 
@@ -10,7 +12,8 @@ from ppjax.core.trees import Array, PyTree, Scalar
 from ppjax.core.validation import require_count, require_non_negative
 from ppjax.model import risk
 from ppjax.model.agents.chains import Immediate
-from ppjax.model.learners.protocol import Learner
+from ppjax.model.agents.protocol import Population
+from ppjax.model.learners.protocol import Capabilities, Learner
 from ppjax.model.problem import Problem
 from ppjax.solvers.ascent import minimize_tree
 from ppjax.tracing import dataflow
@@ -19,8 +22,8 @@ from ppjax.tracing import dataflow
 class RRM(Learner):
     """θ ← argmin_φ mean ℓ(φ; z) + regularization·‖φ − θ‖² (Perdomo, Zrnic, Mendler-Dünner and Hardt, 2020).
 
-    The mean is over the `batch`, or with `exact` over D(θ) itself. With `period` r it refits only
-    at every r-th step, so that stateful agents can settle (Brown, Hod and Kalemaj, 2020).
+    The mean is over the `batch`, or with `exact` over a whole population or D(θ) itself. With `period` r it
+    refits only at every r-th step, so that stateful agents can settle (Brown, Hod and Kalemaj, 2020).
     """
 
     regularization: Scalar = 0.0
@@ -32,8 +35,12 @@ class RRM(Learner):
         require_non_negative("regularization", self.regularization)
         vars(self)["period"] = require_count("period", self.period)
 
+    @property
+    def capabilities(self) -> Capabilities:
+        return Capabilities(census=self.exact)
+
     def validate(self, problem: Problem) -> None:
-        if self.exact and type(problem.agents) is not Immediate:
+        if self._reads_law(problem) and type(problem.agents) is not Immediate:
             raise PPJaxError(
                 "exact RRM reads D(θ) and would not see these agents lag; use immediate agents, or a batch"
             )
@@ -44,18 +51,30 @@ class RRM(Learner):
             raise PPJaxError("RRM needs μ > 0, but this loss is linear in θ; use RGD, or set regularization")
 
     def step(self, problem: Problem, state: PyTree, samples: PyTree, noise: None, k: Array) -> PyTree:
+        evidence = self.evidence(problem, state, samples)
+        return self.refit(problem, lambda model: self.fit(problem, model, evidence), state, k)
+
+    def evidence(self, problem: Problem, theta: PyTree, samples: PyTree) -> PyTree:
+        """What a step tells of the data: its samples, or where D(θ) is read, θ."""
+        return theta if self._reads_law(problem) else samples
+
+    def fit(self, problem: Problem, model: PyTree, evidence: PyTree) -> Array:
+        if not self._reads_law(problem):
+            return problem.batch_loss(model, evidence)
+        rules = risk.quadrature(problem, 2**14, risk.is_rough(problem, risk.mean_field))
+        return risk.decoupled_risk(problem, rules, model, evidence)
+
+    def refit(self, problem: Problem, fit: Callable[[PyTree], Array], theta: PyTree, k: Array) -> PyTree:
         def objective(model: PyTree) -> Array:
-            if self.exact:
-                rules = risk.quadrature(problem, 2**14, risk.is_rough(problem, risk.mean_field))
-                fit = risk.decoupled_risk(problem, rules, model, state)
-            else:
-                fit = problem.batch_loss(model, samples)
-            return fit + self.regularization * trees.squared_distance(model, state)
+            return fit(model) + self.regularization * trees.squared_distance(model, theta)
 
-        def refit() -> PyTree:
-            return minimize_tree(objective, state, problem.projection)
+        def minimum() -> PyTree:
+            return minimize_tree(objective, theta, problem.projection)
 
-        return refit() if self.period == 1 else jax.lax.cond(k % self.period == 0, refit, lambda: state)
+        return minimum() if self.period == 1 else jax.lax.cond(k % self.period == 0, minimum, lambda: theta)
+
+    def _reads_law(self, problem: Problem) -> bool:
+        return self.exact and not isinstance(problem.agents, Population)
 
     def deployments(self, steps: np.ndarray) -> np.ndarray:
         return -(-steps // max(self.period, self.learner_steps))

@@ -1,0 +1,142 @@
+"""Who listens to whom, stored so that an agent's neighbours cost as much as there are of them."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+from jax import lax
+
+from ppjax.core import rows, trees
+from ppjax.core.errors import PPJaxError, unknown
+from ppjax.core.node import Node
+from ppjax.core.trees import Array, PyTree
+from ppjax.core.validation import require, require_count, require_non_negative
+
+NAMES = "ring", "path", "star", "grid", "complete", "random"
+_MOST_EDGES = 10**8
+
+
+class Graph(Node):
+    """A weighted mean over each node's neighbours. Make one with `named`, `from_edges` or `from_matrix`.
+
+    A node's neighbours fill one or more rows of `sources`, from row `starts[node]`, and its `weights` sum to 1.
+    A node with none listens to itself.
+    """
+
+    sources: Any
+    weights: Any
+    starts: Any
+    owners: Any  # of each row
+
+    @classmethod
+    def named(cls, name: str, size: int, degree: int = 6, seed: int = 0) -> "Graph":
+        """A ring, path, star, grid or complete graph; or a random one, with about `degree` neighbours to a node."""
+        return cls.from_edges(named_edges(name, size, degree, seed), size)
+
+    @classmethod
+    def from_edges(cls, edges: Any, size: int, weights: Any = 1.0, directed: bool = False) -> "Graph":
+        """From pairs (i, j) of node numbers. If they are `directed`, i listens to j. Repeated pairs add up."""
+        size, pairs = require_count("size", size, most=2**31 - 1), np.asarray(edges)
+        if pairs.size and (pairs.ndim != 2 or pairs.shape[1] != 2):
+            raise PPJaxError(f"edges must be pairs of node numbers, but have shape {pairs.shape}")
+        require(
+            "an edge's ends", pairs, f"whole, from 0 to {size - 1:,}", lambda i: (i % 1 == 0) & (i >= 0) & (i < size)
+        )
+        require_non_negative("an edge's weight", weights := np.asarray(weights))
+        if weights.shape not in ((), (len(pairs),)):
+            raise PPJaxError(f"there are {len(pairs):,} edges, but their weights have shape {weights.shape}")
+        pairs, weights = pairs.reshape(-1, 2).astype(int), weights * np.ones(len(pairs))
+        mirrored = (pairs[:, 0] != pairs[:, 1]) & (not directed)
+        pairs, weights = np.concatenate([pairs, pairs[mirrored, ::-1]]), np.concatenate([weights, weights[mirrored]])
+        return cls(*_in_rows(pairs[weights > 0, 0], pairs[weights > 0, 1], weights[weights > 0], size))
+
+    @classmethod
+    def from_matrix(cls, matrix: Any) -> "Graph":
+        """From an array or a SciPy sparse matrix, whose entry (i, j) is the weight that i gives to j."""
+        from scipy.sparse import coo_array  # slow to import
+
+        if len(shape := np.shape(matrix)) != 2 or shape[0] != shape[1]:
+            raise PPJaxError(f"a graph's matrix must be square, but has shape {shape}")
+        entries = coo_array(matrix)
+        return cls.from_edges(np.column_stack([entries.row, entries.col]), shape[0], entries.data, directed=True)
+
+    @property
+    def size(self) -> int:
+        return len(self.starts) - 1
+
+    @property
+    def is_even(self) -> bool:
+        """Whether each node has just one row."""
+        return len(self.sources) == self.size
+
+    def mean(self, values: PyTree) -> PyTree:
+        """Every node's mean of its neighbours' `values`, which have a first axis of nodes."""
+        sums = _weighted_sum(self.weights, jax.tree.map(lambda leaf: rows.take(leaf, self.sources), values))
+        if self.is_even:
+            return sums
+        return jax.tree.map(lambda leaf: jax.ops.segment_sum(leaf, self.owners, self.size), sums)
+
+    def mean_at(self, who: Array, values_of: Callable[[Array], PyTree]) -> PyTree:
+        """The same for the nodes numbered in `who`, reading only the `values_of` their neighbours' numbers."""
+
+        def of_rows(numbers: Array) -> PyTree:
+            sources = rows.take(self.sources, numbers)
+            values = jax.tree.map(lambda it: it.reshape(*sources.shape, *it.shape[1:]), values_of(sources.ravel()))
+            return _weighted_sum(rows.take(self.weights, numbers), values)
+
+        if self.is_even:
+            return of_rows(who)
+
+        def of_one(node: Array) -> PyTree:
+            first, end = rows.row(self.starts, node), rows.row(self.starts, node + 1)
+            return lax.fori_loop(
+                first + 1, end, lambda row, total: trees.add(total, of_rows(row[None])), of_rows(first[None])
+            )
+
+        return jax.tree.map(lambda leaf: leaf[:, 0], lax.map(of_one, who))
+
+
+def _weighted_sum(weights: Array, values: PyTree) -> PyTree:
+    return jax.tree.map(lambda it: (weights.reshape(weights.shape + (1,) * (it.ndim - 2)) * it).sum(1), values)
+
+
+def _in_rows(listeners: np.ndarray, sources: np.ndarray, weights: np.ndarray, size: int) -> tuple[np.ndarray, ...]:
+    """Rows are as wide as the largest degree, unless hubs would leave most of them empty."""
+    alone = np.flatnonzero(np.bincount(listeners, minlength=size) == 0)
+    listeners, sources = np.append(listeners, alone), np.append(sources, alone)
+    order, degrees = np.lexsort((sources, listeners)), np.bincount(listeners)
+    listeners, sources, weights = listeners[order], sources[order], np.append(weights, np.ones(len(alone)))[order]
+    width = degrees.max() if degrees.max() <= 2 * degrees.mean() + 2 else math.ceil(degrees.mean())
+    starts = np.append(0, np.cumsum(counts := -(-degrees // width)))
+    places = width * starts[listeners] + np.arange(len(listeners)) - (np.cumsum(degrees) - degrees)[listeners]
+    owners = np.repeat(np.arange(size, dtype=np.uint32), counts)
+    table, shares = np.repeat(owners, width), np.zeros(width * len(owners))
+    table[places], shares[places] = sources, weights / np.bincount(listeners, weights)[listeners]
+    return table.reshape(-1, width), shares.reshape(-1, width), starts, owners
+
+
+def named_edges(name: str, size: int, degree: int = 6, seed: int = 0) -> np.ndarray:
+    """Each undirected edge once. A random graph joins the nodes in `degree`/2 shuffled rings, so it is connected."""
+    if name not in NAMES:
+        raise unknown("graph", name, NAMES)
+    size, degree = require_count("a graph's size", size), require_count("degree", degree, least=2)
+    if (count := size * {"complete": size, "random": degree}.get(name, 2) // 2) > _MOST_EDGES:
+        raise PPJaxError(f"that graph would have about {count:,} edges; the limit is {_MOST_EDGES:,}")
+    nodes, side, rng = np.arange(size), math.isqrt(size - 1) + 1, np.random.default_rng(seed)
+    match name:
+        case "ring":
+            ends = [(nodes, np.roll(nodes, 1))]
+        case "path":
+            ends = [(nodes[:-1], nodes[1:])]
+        case "star":
+            ends = [(0 * nodes, nodes)]
+        case "grid":
+            ends = [(nodes[:-side], nodes[side:]), (nodes[nodes % side > 0] - 1, nodes[nodes % side > 0])]
+        case "complete":
+            ends = [np.triu_indices(size, 1)]
+        case _:
+            ends = [(ring, np.roll(ring, 1)) for ring in (rng.permutation(size) for _ in range(degree // 2))]
+    low, high = np.sort(np.concatenate(ends, axis=1), axis=0)
+    return np.column_stack(np.divmod(np.unique((low * size + high)[low < high]), size))

@@ -1,0 +1,79 @@
+"""Decentralised SGD with greedy deployment."""
+
+from typing import Any
+
+import numpy as np
+
+from ppjax.core import trees
+from ppjax.core.errors import PPJaxError, unknown
+from ppjax.core.node import as_floats, static
+from ppjax.core.trees import Array, PyTree
+from ppjax.core.validation import require_non_negative
+from ppjax.model import graphs
+from ppjax.model.learners.decentralized import Decentralized, weighted_sum
+from ppjax.model.learners.sa import SAState
+
+_ROUNDING = 1e-9
+_SPARSE = 4  # entries of W to each one that is not zero, from which it pays to skip the zeros
+
+
+class DSGD(Decentralized):
+    """θᵢ ← Π(Σⱼ Wᵢⱼθⱼ − γ·∇ℓ(θᵢ; zᵢ)), where zᵢ comes from node i's own agents (Li, Yau and Wai, 2022).
+
+    `mixing` is a doubly stochastic W, or names a graph: ring, path, star, grid, complete or random. A graph gets
+    Metropolis weights, Wᵢⱼ = 1/(1 + the larger degree). Node i's loss is scaled by n·pᵢ, if its weight pᵢ is not 1/n.
+    """
+
+    mixing: Any = None
+    graph: str | None = static(default=None, kw_only=True)  # `mixing`, if that was a name
+
+    def __post_init__(self) -> None:
+        if isinstance(self.mixing, str) or (self.mixing is None and self.graph is None):
+            vars(self).update(graph=self.mixing or "ring", mixing=None)
+        super().__post_init__()
+
+    def check(self) -> None:
+        super().check()
+        if self.mixing is None:
+            if self.graph not in graphs.NAMES:
+                raise unknown("graph", self.graph, graphs.NAMES)
+            return
+        vars(self).update(mixing=(matrix := as_floats(self.mixing)), graph=None)
+        if np.ndim(matrix) != 2 or len(matrix) != len(matrix.T):
+            raise PPJaxError(f"mixing must be a square matrix or the name of a graph, but has shape {np.shape(matrix)}")
+        require_non_negative("a mixing weight", matrix)
+        if (
+            not trees.is_traced(matrix)
+            and np.abs(sums := np.append(matrix.sum(0), matrix.sum(1)) - 1).max() > _ROUNDING
+        ):
+            raise PPJaxError(
+                "each row and each column of the mixing matrix must sum to 1, or the nodes would agree on another "
+                f"point than θ_PS; one sums to {1 + sums[np.abs(sums).argmax()]:.10g}"
+            )
+
+    def validate(self, problem: Any) -> None:
+        super().validate(problem)
+        if self.mixing is not None and len(self.mixing) != problem.agents.size:
+            raise PPJaxError(
+                f"there are {problem.agents.size:,} nodes, but the mixing matrix is for {len(self.mixing):,}"
+            )
+
+    def step(self, problem: Any, state: SAState, samples: PyTree, noise: None, k: Array) -> SAState:
+        nodes = problem.agents
+        return self.descend_locally(
+            problem, state, samples, k, self._mixed(state.theta, nodes.size), nodes.size * nodes.shares
+        )
+
+    def _mixed(self, thetas: PyTree, size: int) -> PyTree:
+        if self.graph is None:
+            return weighted_sum(self.mixing, thetas)
+        matrix = metropolis(graphs.named_edges(self.graph, size), size)
+        if matrix.size < _SPARSE * np.count_nonzero(matrix):
+            return weighted_sum(matrix, thetas)
+        return graphs.Graph.from_matrix(matrix).mean(thetas)
+
+
+def metropolis(edges: np.ndarray, size: int) -> np.ndarray:
+    degrees, matrix = np.bincount(edges.ravel(), minlength=size), np.zeros((size, size))
+    matrix[*edges.T] = matrix[*edges.T[::-1]] = 1 / (1 + degrees[edges].max(1))
+    return matrix + np.diag(1 - matrix.sum(1))

@@ -1,0 +1,121 @@
+"""Problems with several learners. docs/several-learners.md lists their known answers."""
+
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax.tree_util import Partial
+
+from ppjax.core import trees
+from ppjax.core.errors import PPJaxError
+from ppjax.core.trees import Array
+from ppjax.core.validation import require, require_count, require_non_negative
+from ppjax.model.agents.chains import Immediate
+from ppjax.model.agents.markets import ByShare, Switchers
+from ppjax.model.agents.nodes import MOST_NODES, Nodes
+from ppjax.model.distributions.gaussian import Gaussian
+from ppjax.model.game import Game
+from ppjax.model.losses import SquaredLoss
+from ppjax.model.problem import Problem
+from ppjax.presets.keys import entries, vector
+from ppjax.presets.preset import preset
+from ppjax.presets.setup import Setup, at_rate, clip
+
+
+def _lost_profits(l2: Array, penalty: Array, theta: Array, z: Array) -> Array:
+    return -theta * z + l2 / 2 * theta**2 + penalty / 2 * jnp.sum((theta[:, None] - theta[None]) ** 2, axis=1)
+
+
+@preset(steps=100_000, replicates=100)
+def game(
+    *, means: Any = (10, 8), M: Any = ((-2, 1), (0.5, -1.5)), l2: float = 1.0, sigma: float = 1.0, penalty: float = 0.0
+) -> Setup:
+    """Player i loses −θᵢzᵢ + l2·θᵢ²/2 + penalty·Σⱼ(θᵢ − θⱼ)²/2, where z ∼ N(means + Mθ, sigma²)."""
+    size, slope = len(means := vector("means", means)), vector("M", M, flattened=True)
+    if len(slope) != size**2:
+        raise PPJaxError(
+            f"{size} players need M to be {size} × {size}, or a list of its rows, but it has {len(slope)} entries"
+        )
+    require("l2 and M", (l2, slope := slope.reshape(size, size)))
+    require_non_negative("penalty", penalty)
+    xp, one = trees.namespace(means, slope, l2, penalty), np.eye(size)
+    stable, pull = l2 * one - slope, penalty * (size * one - 1)
+    slopes = stable + pull, stable + pull - one * slope, stable + 2 * pull - slope.T
+    # Learners that probe need a bound on θ. This one leaves room around the stable, Nash and social points.
+    points = 2 * xp.stack([xp.linalg.pinv(it) @ means for it in slopes])
+    box = Partial(clip, xp.minimum(points.min(), 0), xp.maximum(points.max(), 10))
+    problem = Game(
+        Partial(_lost_profits, l2, penalty), Immediate(Gaussian(means, slope, sigma)), np.zeros(size), projection=box
+    )
+    rates = abs(xp.linalg.eigvals(slopes[0]))
+    return Setup(
+        problem,
+        **at_rate(rates.min(), 0.35 / xp.maximum(rates.max(), 0.35)),
+        radius=0.5,
+        mu=l2,
+        margin=rates.min(),
+        L=rates.max(),
+    )
+
+
+def _mean_at_nodes(eps: Any, means: Any, sigma: float, nodes: int | None, weights: Any, learner: str) -> Setup:
+    eps = vector("eps", eps)
+    given = [len(vector(name, it)) for name, it in (("means", means), ("weights", weights)) if it is not None]
+    size = require_count("nodes", nodes, most=MOST_NODES) if nodes is not None else max([len(eps), *given])
+    size = 4 if nodes is None and size == 1 else size
+    eps, weights = entries("eps", eps, size), entries("weights", 1 if weights is None else weights, size)
+    means = np.arange(1.0, size + 1) if means is None else entries("means", means, size)
+    agents = Nodes([Immediate(Gaussian(means[at], eps[at], sigma)) for at in range(size)], weights)
+    margin = 1 - weights @ eps / weights.sum()
+    return Setup(
+        Problem(SquaredLoss(), agents, 0.0),
+        **at_rate(margin, 0.1),
+        radius=1.0,
+        mu=1.0,
+        margin=margin,
+        L=1.0,
+        defaults={"learner": learner},
+    )
+
+
+@preset(steps=100_000, replicates=100, metrics=("disagreement",))
+def consensus(
+    *,
+    eps: Any = (0.2, 0.6, 1.2, 1.2),
+    means: Any = None,
+    sigma: float = 1.0,
+    nodes: int | None = None,
+    weights: Any = None,
+) -> Setup:
+    """DSGD on a ring, where node i has ℓ = (θ − z)²/2 and z ∼ N(means[i] + eps[i]·θ, sigma²). The means are 1, 2, …"""
+    return _mean_at_nodes(eps, means, sigma, nodes, weights, "dsgd")
+
+
+@preset(steps=100_000, replicates=100)
+def federated(
+    *,
+    eps: Any = (0.2, 0.6, 1.2, 1.2),
+    means: Any = None,
+    sigma: float = 1.0,
+    nodes: int | None = None,
+    weights: Any = None,
+) -> Setup:
+    """FedAvg on the nodes of consensus."""
+    return _mean_at_nodes(eps, means, sigma, nodes, weights, "fedavg")
+
+
+@preset(steps=500, replicates=2, metrics=("theta", "loss", "shares"))
+def market(*, tastes: Any = (0, 1, 2.5), start: Any = (0.5, 2), eta: float = 5.0) -> Setup:
+    """Learners that begin at start refit on their users, whose loss is (θ − taste)² and who drift to the best."""
+    users = Switchers(vector("tastes", tastes), trees.squared_distance, eta)
+    problem = Game(ByShare(trees.squared_distance), users, vector("start", start))
+    size = problem.players
+    return Setup(
+        problem,
+        **at_rate(1 / size, 0.1),
+        radius=0.2,
+        mu=1 / size,
+        margin=1 / size,
+        L=2.0,
+        defaults={"learner": "rrm", "exact": True},
+    )

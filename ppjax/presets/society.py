@@ -1,0 +1,182 @@
+"""Problems whose agents jump, improve, borrow, leave and talk. docs/agents.md lists their known answers."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.tree_util import Partial
+from scipy.special import ndtri
+
+from ppjax.core import rows, trees
+from ppjax.core.errors import PPJaxError
+from ppjax.core.precision import entry_point
+from ppjax.core.trees import Array
+from ppjax.core.validation import require, require_count, require_non_negative
+from ppjax.model import graphs
+from ppjax.model.agents.borrowers import Borrowers
+from ppjax.model.agents.chains import Immediate
+from ppjax.model.agents.opinions import Opinions, prediction
+from ppjax.model.agents.protocol import PerAgent
+from ppjax.model.agents.retention import Retention
+from ppjax.model.distributions.threshold_response import ThresholdResponse
+from ppjax.model.losses import SquaredLoss
+from ppjax.model.problem import OptimalPoint, Problem
+from ppjax.presets.keys import entries, vector
+from ppjax.presets.laws import CausalShift
+from ppjax.presets.preset import preset
+from ppjax.presets.setup import Setup, at_rate
+from ppjax.tracing import compiling
+
+_QUANTILES = 2**15  # of each class
+_EXACT_REFITS = {"learner": "rrm", "exact": True}
+_MOST_AGENTS = 10**7
+
+# The tables of ml-fairness-gym's lending environment.
+_REPAYMENT = 0.1, 0.2, 0.45, 0.6, 0.65, 0.7, 0.7
+_GROUPS = (0, 0.1, 0.1, 0.2, 0.3, 0.3, 0), (0.1, 0.1, 0.2, 0.3, 0.3, 0, 0)
+
+
+def _above(theta: Array, x: Array) -> Array:
+    """Positive for x ≥ θ."""
+    return x[0] - theta + 1e-12
+
+
+def _misjudged(theta: Array, z: tuple[Array, Array]) -> Array:
+    return jnp.where((_above(theta, z[0]) > 0) == (z[1] > 0), 0.0, 1.0)
+
+
+@preset(steps=100_000, replicates=100, metrics=("accuracy", "burden"))
+def threshold(*, cost: float = 1.0, noise: float = 0.0) -> Setup:
+    """Accept x ≥ θ, for classes N(±1, 1) who jump to θ + N(0, noise²) if it is within 1/cost. DFO seeks θ_PO."""
+    require_non_negative("noise", noise)
+    spread, y = ndtri((np.arange(_QUANTILES) + 0.5) / _QUANTILES), np.repeat([0.0, 1.0], _QUANTILES)
+    x, blur = (np.tile(spread, 2) + 2 * y - 1)[:, None], noise if trees.is_traced(noise) or noise else None
+    agents = Immediate(ThresholdResponse(x, y, _above, cost, blur))
+    problem = Problem(_misjudged, agents, 0.0, target=OptimalPoint(), score=_above)
+    return Setup(problem, **at_rate(0.25, 0.2), radius=0.2, is_flat=True, defaults={"learner": "dfo"})
+
+
+@preset(steps=100_000, replicates=100, metrics=("improvement", "gaming"))
+def causal(*, beta: Any = (1, 0), effort: Any = 1.0, confounding: Any = (0, 1)) -> Setup:
+    """Least squares, where x = N(0, I) + confounding·u + effort·θ and then y = βᵀx + u. effort may be a matrix G."""
+    size, effort = len(beta := vector("beta", beta)), vector("effort", effort, flattened=True)
+    effort = effort.reshape(size, size) if len(effort) == size**2 else np.eye(size) * entries("effort", effort, size)
+    law = CausalShift(beta, effort, entries("confounding", confounding, size))
+    problem, spread = (
+        Problem(SquaredLoss(), Immediate(law), np.zeros(size), score=trees.dot),
+        size + (law.confounding**2).sum(),
+    )
+    return Setup(problem, **at_rate(1.0, 0.1 / (spread + (effort**2).sum())), radius=0.3, mu=1.0, margin=1.0, L=spread)
+
+
+def _of_level(table: Array, score: Array) -> Array:
+    return rows.row(table, score.astype(int))
+
+
+def _lost_profit(theta: Array, z: tuple[Array, Array]) -> Array:
+    return jnp.where(_above(theta, z[0]) > 0, -z[1], 0)
+
+
+@preset(steps=200, replicates=100, metrics=("mean_features_by_group", "shift_by_group", "acceptance_by_group"))
+def lending(
+    *,
+    m: int = 2000,
+    repayment: Any = _REPAYMENT,
+    levels: Any = _GROUPS,
+    interest: float = 1.0,
+    rise: int = 1,
+    fall: int = 1,
+    active: int | None = None,
+) -> Setup:
+    """Loans to scores from θ, which start as in each row of levels. θ is fixed at the lowest score that pays."""
+    odds, shares = vector("repayment", repayment), vector("levels", levels, flattened=True)
+    require("repayment", odds, "from 0 to 1", lambda odds: (odds >= 0) & (odds <= 1))
+    if (
+        trees.is_traced(shares)
+        or len(shares) % len(odds)
+        or not ((shares := shares.reshape(-1, len(odds))) >= 0).all()
+        or not shares.sum(1).all()
+    ):
+        raise PPJaxError(f"levels must give each group's share at each of the {len(odds)} scores")
+    each = require_count("m", m, least=len(shares), most=_MOST_AGENTS) // len(shares)
+    scores = [np.searchsorted(np.cumsum(it) / it.sum(), (np.arange(each) + 0.5) / each) for it in shares]
+    agents = Borrowers(
+        np.concatenate(scores), Partial(_of_level, odds), (0, len(odds) - 1), interest, rise, fall, active=active
+    )
+    lowest = trees.namespace(odds, interest).append((1 + interest) * odds > 1, True).argmax()
+    groups = np.repeat(np.arange(len(shares)), each)
+    problem = Problem(_lost_profit, agents, 1.0 * lowest, target=None, score=_above, columns=["score"], groups=groups)
+    return Setup(problem, **at_rate(0.1, 0.5), radius=1.0, is_flat=True, defaults={"learner": "fixed"})
+
+
+def _group_risk(variance: Array, theta: Array, centre: Array) -> Array:
+    return (theta - centre) ** 2 + variance
+
+
+@preset(steps=3000, replicates=2, metrics=("theta", "presence_by_group"))
+def retention(
+    *, variance: float = 0.1, centres: Any = (1, -1), sizes: Any = (110, 100), arrivals: Any = 100.0
+) -> Setup:
+    """Refits on groups z ∼ N(centre, variance) with ℓ = (θ − z)², of which a share exp(−risk/2) stays each round."""
+    require("variance", variance, "finite and above 0", lambda value: value > 0)
+    count, risk = len(centres := vector("centres", centres)), Partial(_group_risk, variance)
+    require("sizes", sizes := entries("sizes", sizes, count), "finite and above 0", lambda size: size > 0)
+    agents = Retention(centres, risk, PerAgent(entries("arrivals", arrivals, count)), PerAgent(sizes))
+    problem = Problem(risk, agents, sizes @ centres / sizes.sum(), groups=np.arange(count))
+    return Setup(problem, **at_rate(0.1, 0.05), radius=0.2, mu=2.0, margin=0.1, L=2.0, defaults=_EXACT_REFITS)
+
+
+def _misprediction(theta: Array, z: tuple[Array, Array]) -> Array:
+    return (prediction(theta, z[1]) - z[0]) ** 2 / 2
+
+
+@entry_point
+@compiling.jit(compiling.RUNS_ONCE)
+def _friedkin_johnsen(agents: Opinions, degrees: Array) -> Array:
+    """x = (1 − α′)s + α′Wx, which each node's degree makes symmetric."""
+    pull = agents.peers / (1 - (1 - agents.peers) * agents.trust)
+
+    def system(x: Array) -> Array:
+        return degrees * (x - pull * agents.graph.mean(x))
+
+    return jax.scipy.sparse.linalg.cg(system, degrees * (1 - pull) * agents.views.rows, tol=1e-14)[0]
+
+
+@preset(steps=200, replicates=2)
+def opinions(
+    *,
+    m: int = 3,
+    graph: str = "path",
+    degree: int = 6,
+    views: Any = None,
+    peers: float = 0.5,
+    trust: float = 0.5,
+    personal: bool = True,
+    active: int | None = None,
+) -> Setup:
+    """Refits of a prediction of each of m opinions, or of one for all. A third of the views are 1, and the rest 0."""
+    edges = graphs.named_edges(graph, m := require_count("m", m, least=2, most=_MOST_AGENTS), degree)
+    require("peers and trust", (peers, trust), "from 0 to below 1", lambda share: (share >= 0) & (share < 1))
+    views = 1.0 * (3 * np.arange(m) >= 2 * m - 1) if views is None else entries("views", views, m)
+    agents = Opinions(views, graphs.Graph.from_edges(edges, m), peers, trust, active=active)
+    if not personal:
+        return Setup(
+            Problem(_misprediction, agents, 0.0),
+            **at_rate(1 - trust, 0.1),
+            radius=0.2,
+            mu=1.0,
+            margin=1 - trust,
+            L=1.0,
+            defaults=_EXACT_REFITS,
+        )
+    problem = Problem(_misprediction, agents, views, target=_friedkin_johnsen(agents, 1.0 * np.bincount(edges.ravel())))
+    return Setup(
+        problem,
+        **at_rate((1 - trust) / m, 0.5),
+        radius=0.2,
+        mu=1 / m,
+        margin=(1 - trust) / m,
+        L=1.0,
+        defaults=_EXACT_REFITS,
+    )
