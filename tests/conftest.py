@@ -1,4 +1,5 @@
 import gc
+import logging
 import os
 import sys
 from pathlib import Path
@@ -37,6 +38,8 @@ def credit_data():
 def cli(monkeypatch, capsys, tmp_path):
     """The command line in this process, which is far quicker than starting one."""
     monkeypatch.chdir(tmp_path)
+
+    monkeypatch.setattr(logging.getLogger("ppjax"), "handlers", [])  # the command's would outlive its stream
 
     def call(*arguments):
         monkeypatch.setattr(sys, "argv", ["ppjax", *arguments])

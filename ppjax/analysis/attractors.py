@@ -9,6 +9,7 @@ import numpy as np
 
 from ppjax.analysis.solving import SAMPLES, Solution, solve
 from ppjax.core import trees
+from ppjax.core.errors import NotSettled
 from ppjax.model.problem import Problem
 from ppjax.model.risk import mean_field
 
@@ -77,7 +78,10 @@ def are_apart(a: Solution, b: Solution) -> bool:
 
 
 def _if_new(problem: Problem, start: np.ndarray, found: list[Solution], samples: int) -> list[Solution]:
-    solution = solve(mean_field, problem, samples, trees.unflatten(jnp.asarray(start), problem.theta0))
+    try:
+        solution = solve(mean_field, problem, samples, trees.unflatten(jnp.asarray(start), problem.theta0))
+    except NotSettled:  # so far out
+        return []
     is_new = solution.converged and solution.attracts and all(are_apart(solution, it) for it in found)
     return [solution] if is_new else []
 

@@ -15,7 +15,7 @@ from ppjax.core.validation import require_count
 from ppjax.model.game import Game
 from ppjax.model.outline import known_for_solving
 from ppjax.model.problem import Problem
-from ppjax.model.risk import Quantity, is_rough, mean_field, nash_field, quadrature, risk_gradient
+from ppjax.model.risk import Quantity, has_flat_loss, is_rough, mean_field, nash_field, quadrature, risk_gradient
 from ppjax.tracing import compiling
 
 _PROBES = 24  # pairs of points at which monotonicity is tested
@@ -62,6 +62,8 @@ def _solve_and_probe(field: Quantity, problem: Problem, samples: int) -> Solutio
         solution = solve(field, problem, samples)
         if under_transformation() or not solution.converged:
             return solution
+        if field is mean_field and problem.agents.distribution() is not None and has_flat_loss(problem):
+            return solution._replace(local=True)  # with no gradient, nothing attracts
         others = attractors.around(problem, solution, samples) if field is mean_field else []
         can_probe = problem.agents.distribution() is not None
         local = bool(others) or (can_probe and not _looks_monotone(field, problem, solution.theta))

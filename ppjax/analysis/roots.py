@@ -15,10 +15,10 @@ from ppjax.core.precision import under_transformation
 from ppjax.core.trees import Array, PyTree
 from ppjax.model import risk as expected
 from ppjax.model.distributions.protocol import Distribution, Quadrature
-from ppjax.model.game import owners
+from ppjax.model.game import Game, owners
 from ppjax.model.problem import Problem
 from ppjax.model.risk import Quantity, decoupled_risk, mean_field, risk, risk_gradient, unilateral_risk
-from ppjax.solvers import differences, kinks, newton
+from ppjax.solvers import differences, extragradient, kinks, newton
 from ppjax.solvers.ascent import maximize
 from ppjax.solvers.implicit import undifferentiated
 from ppjax.solvers.newton import Root, Status
@@ -103,9 +103,12 @@ def _solve(field: Quantity, problem: Problem, samples: int, kinked: bool, first:
         error = undifferentiated(lambda: _error(flat.stepped, rules, root, None))
         has_steps = flat.has_steps(start)
     slowest = jnp.linalg.eigvals(jnp.nan_to_num(root.jacobian)).real.min()
-    code = (
-        root.code if field is mean_field else jnp.where(flat.is_saddle(root), int(Status.NO_SOLUTION_FOUND), root.code)
+    is_false = (
+        flat.is_saddle(root)
+        if field is not mean_field
+        else expected.has_flat_loss(problem) and flat.is_idle(rules, root.x)
     )
+    code = jnp.where(is_false, int(Status.NO_SOLUTION_FOUND), root.code)
     # A product, unlike a choice, makes the derivative of a failed solve NaN as well.
     theta = unravel(root.x * jnp.where(code == int(Status.CONVERGED), 1.0, jnp.nan))
     return Solution(jax.tree.leaves(theta), root.residual, error, code, attracts=slowest > 0), has_steps
@@ -133,10 +136,20 @@ class _Flat(NamedTuple):
         owner = owners(self.problem) * (self.field is not risk_gradient)
         return jnp.linalg.eigvals(jnp.nan_to_num(root.jacobian) * (owner == owner[:, None])).real.min() < -1e-9
 
+    def is_idle(self, rules: Quadrature, x: Array) -> Array:
+        """A loss that is a step is also level far from all the data. There, a model nearer the origin does better."""
+        rivals = jax.vmap(self.project)(jnp.linspace(-1, 1, 5)[:, None] * x[None])
+        fits = lax.stop_gradient(lax.map(lambda model: self.aim(rules, model, x), rivals))
+        return fits.min() < fits[-1] - 0.01 * jnp.ptp(fits)
+
     def descended(self, rules: Quadrature, x: Array) -> Array:
-        """For θ_PO, Newton's method alone might stop at a saddle or a maximum."""
+        """For θ_PO, Newton's method alone might stop at a saddle or a maximum, and in a game at an edge."""
         if self.field is not risk_gradient:
-            return x
+            if not isinstance(self.problem, Game) or self.problem.projection is None:
+                return x
+            return undifferentiated(
+                lambda: extragradient.approach(lambda x: jax.grad(self.aim, 1)(rules, x, x), self.project, x)
+            )
         return lax.stop_gradient(maximize(lambda x: -risk(self.problem, rules, self.unravel(x)), x, self.project))
 
     def stepped(self, rules: Quadrature, x: Array, width: Any = None) -> Array:

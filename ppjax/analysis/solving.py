@@ -11,7 +11,7 @@ from jax.tree_util import Partial
 from ppjax.analysis import roots
 from ppjax.analysis.roots import Solution
 from ppjax.core import trees
-from ppjax.core.errors import PPJaxError
+from ppjax.core.errors import NotSettled
 from ppjax.core.precision import under_transformation
 from ppjax.core.trees import Array, PyTree
 from ppjax.crowds.settled import MOST_ROUNDS, Settled
@@ -92,7 +92,7 @@ def rounds_to_settle(problem: Problem, theta: PyTree) -> Any:
     if under_transformation():
         return _needed(*lax.stop_gradient((problem, theta)))
     if (rounds := np.asarray(_needed(problem, theta)))[0] > _most_rounds(problem):
-        raise PPJaxError(
+        raise NotSettled(
             f"{type(problem.agents).__name__}'s agents do not settle within {_most_rounds(problem):,} rounds at "
             f"θ = {trees.in_words(theta)}, so θ_PS is unknown; define distribution(), or give a target, or None"
         )

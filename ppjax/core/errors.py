@@ -24,6 +24,10 @@ class NoDerivative(PPJaxError):
     """Autodiff would miss part of a derivative, as it does at a jump."""
 
 
+class NotSettled(PPJaxError):
+    """Agents at a fixed θ have no stationary law that simulation can find."""
+
+
 class PPJaxWarning(UserWarning):
     """Something about a run that its curve would not explain by itself."""
 

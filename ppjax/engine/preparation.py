@@ -29,7 +29,8 @@ class Prepared(NamedTuple):
         for name, solution in ("optimal", self.optimum), ("Nash" if is_nash else "stable", self.solution):
             if solution is not None and not solution.converged:
                 how = f"{solution.status}, residual {solution.residual:.2g}"
-                return f"the {name} point could not be solved for ({how}), so there is no error to measure"
+                remedy = "so there is no error to measure; give a target, or set target=none"
+                return f"the {name} point could not be solved for ({how}), {remedy}"
         return None
 
     def concerns(self) -> list[str]:

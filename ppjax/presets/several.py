@@ -14,7 +14,7 @@ from ppjax.model.agents.chains import Immediate
 from ppjax.model.agents.markets import ByShare, Switchers
 from ppjax.model.agents.nodes import MOST_NODES, Nodes
 from ppjax.model.distributions.gaussian import Gaussian
-from ppjax.model.game import Game
+from ppjax.model.game import MOST_PLAYERS, Game
 from ppjax.model.losses import SquaredLoss
 from ppjax.model.problem import Problem
 from ppjax.presets.keys import entries, vector
@@ -105,11 +105,11 @@ def federated(
 
 
 @preset(steps=500, replicates=2, metrics=("theta", "loss", "shares"))
-def market(*, tastes: Any = (0, 1, 2.5), start: Any = (0.5, 2), eta: float = 5.0) -> Setup:
-    """Learners that begin at start refit on their users, whose loss is (θ − taste)² and who drift to the best."""
+def market(*, tastes: Any = (0, 1, 2.5), players: int = 2, eta: float = 5.0) -> Setup:
+    """Players from θ = 0.5 to 2 refit on their users, whose loss is (θ − taste)² and who drift to the best."""
     users = Switchers(vector("tastes", tastes), trees.squared_distance, eta)
-    problem = Game(ByShare(trees.squared_distance), users, vector("start", start))
-    size = problem.players
+    size = require_count("players", players, most=MOST_PLAYERS)
+    problem = Game(ByShare(trees.squared_distance), users, np.linspace(0.5, 2, size))
     return Setup(
         problem,
         **at_rate(1 / size, 0.1),

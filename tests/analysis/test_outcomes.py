@@ -28,7 +28,8 @@ def by_hand(x, base, y, groups, measures):
 
 def test_every_outcome_of_a_table_with_costs_and_a_one_way_column():
     experiment = study(cost="school:4", decreasing="hours", theta0=[0, 0, 0, 0, -3, 0, 0, 0])
-    problem, found = experiment.problem, last(experiment, ["theta", "features", *OUTCOMES], steps=40)
+    outcomes = {name for name in OUTCOMES if "presence" not in name}
+    problem, found = experiment.problem, last(experiment, ["theta", "features", *outcomes], steps=40)
     theta, free = found["theta"], np.array([1 / 4, 0, 0, 0, found["theta"][4] < 0, 0, 0, 0])
     holdout, everyone = problem.holdout, np.ones(180, bool)
     cohorts = {
@@ -39,12 +40,15 @@ def test_every_outcome_of_a_table_with_costs_and_a_one_way_column():
     for prefix, (x, base, y, groups) in cohorts.items():
         measures = {
             "accuracy": ((x @ theta > 0) == y, everyone[: len(y)]),
+            "mean_features": (x, everyone[: len(y)]),
+            "improvement": (0 * y, everyone[: len(y)]),
+            "gaming": ((x - base) @ theta, everyone[: len(y)]),
             "acceptance": (x @ theta > 0, everyone[: len(y)]),
             "loss": (np.logaddexp(x @ theta, 0) - y * (x @ theta) + 0.05 * theta[:7] @ theta[:7], everyone[: len(y)]),
             "burden": (np.maximum(-base @ theta, 0) / np.sqrt(free @ theta**2), y == 1),
         } | ({} if prefix else {"cost": ((x - base) ** 2 @ [4, 1, 1, 1, 1, 1, 1, 1] / 2, everyone)})
         expected |= {prefix + name: value for name, value in by_hand(x, base, y, groups, measures)}
-    assert expected.keys() == OUTCOMES.keys()
+    assert expected.keys() == outcomes
     assert found["shift"][4] < 0 < found["shift"][0]
     for name, value in expected.items():
         np.testing.assert_allclose(found[name], value, rtol=1e-9, atol=1e-12, err_msg=name)
@@ -126,7 +130,7 @@ def test_several_classes_are_judged_by_the_highest_score():
         (lambda: study(label="wage"), "accuracy", "need a classifier"),
         (lambda: study(label="band"), "acceptance", "set positive"),
         (lambda: study(label="band"), "burden", "needs two classes"),
-        (pp.presets.gaussian, "shift", "rows of a table"),
+        (pp.presets.gaussian, "shift", "a table's rows"),
         (
             lambda: population().replace(problem=population().problem.replace(groups=[1, 2])),
             "theta",

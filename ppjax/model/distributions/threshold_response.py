@@ -17,6 +17,7 @@ from ppjax.model.distributions.strategic_rows import TableMap
 from ppjax.solvers.shortest import is_linear
 
 _OVERSHOOT = 1e-9  # of the score, so that rounding leaves nobody who has paid just short
+_FINER = 8  # points to a sample asked for, as the solvers take differences of the steps that jumps make
 
 
 class ThresholdResponse(TableMap):
@@ -59,7 +60,7 @@ class ThresholdResponse(TableMap):
         """With noise, the row is one more coordinate of points that are evenly spread."""
         if self.noise is None:
             return (rules := every_row(len(self.features)))._replace(noise=(rules.noise, None))
-        points, weights = GaussianNoise(noise_shape=(1 + self.noise_size,)).random_rules(key, samples)
+        points, weights = GaussianNoise(noise_shape=(1 + self.noise_size,)).random_rules(key, _FINER * samples)
         places = jnp.minimum(jax.scipy.special.ndtr(points[..., 0]) * len(self.features), len(self.features) - 1)
         return Quadrature((places.astype(jnp.uint32), points[..., 1:]), weights)
 
