@@ -11,7 +11,7 @@ import time
 from importlib.metadata import version
 from pathlib import Path
 
-SUITES = "workloads", "grid", "utilities", "reverse", "networks", "learners"
+SUITES = "workloads", "grid", "utilities", "reverse", "networks", "learners", "several"
 
 
 def main() -> None:
@@ -31,7 +31,7 @@ def main() -> None:
 
     import jax
 
-    from benchmarks import cases, forward, learners, networks, own_utilities, report, reverse
+    from benchmarks import cases, forward, learners, networks, own_utilities, report, reverse, several
     from ppjax.tracing import compiling
 
     if jax.default_backend() != args.device:
@@ -61,6 +61,9 @@ def main() -> None:
     if "learners" in suites:
         pairs = itertools.product(list(learners.RULES)[first], (1, 500))
         jobs += [("learners", name, learners.measure, (name, batch, seconds, rounds)) for name, batch in pairs]
+    if "several" in suites:
+        names = list(several.CASES)[: 3 if args.quick else None]
+        jobs += [("several", name, several.measure, (name, seconds, rounds)) for name in names]
 
     results: dict[str, list] = {}
     args.out.mkdir(parents=True, exist_ok=True)

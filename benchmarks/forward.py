@@ -91,11 +91,9 @@ def measure(case: Case, device: str, duration: float, rounds: int) -> dict[str, 
         case, engine, rivals, case.replicates if device == "gpu" else 32 if case.m > 50_000 else 128
     )
 
-    # The two that the targets compare run the same job. It is stretched where ppjax would hardly get going.
+    # The two that the targets compare run the same job.
     job = timing.steps_for(functools.partial(call, "Numba"), duration)
-    call("pp.run", job)  # a longer run may get another layout
-    running = max(timing.seconds(functools.partial(call, "pp.run", job)) - fixed["pp.run"], 1e-3)
-    job = round(job * np.clip(max(duration / 3, 8 * fixed["pp.run"]) / running, 1, 4))
+    job = timing.stretched(job, functools.partial(call, "pp.run"), fixed["pp.run"], duration)
     steps = dict.fromkeys(["pp.run", "Numba"], job) | dict.fromkeys(["pp.simulate", "Numba, one thread"], -(-job // 4))
     steps |= {name: timing.steps_for(functools.partial(call, name), duration / 6) for name in others.keys() - steps}
     calls = {name: functools.partial(call, name, steps[name]) for name in contenders}

@@ -104,6 +104,15 @@ def learners(rows: list[Row]) -> str:
     return _table("Learner | " + " | ".join(f"Batch {batch:,}, ns | × NumPy" for batch in batches), cells.values())
 
 
+def several(rows: list[Row]) -> str:
+    def cells(row: Row) -> list[str]:
+        times = [_figures(row["ns"][who]) for who in ("pp.run", "Numba")]
+        starting = f"{row['compile_seconds']:.1f}", f"{row['fixed_seconds']:.2f}"
+        return [row["name"], *times, f"**{_ratio(row, 'Numba', 'pp.run'):.2f}**", *starting]
+
+    return _table("Case | `pp.run`, ns | Numba, ns | × Numba | Compile, s | One step, s", map(cells, rows))
+
+
 def plot(rows: list[Row], path: Path) -> None:
     figure = Figure(figsize=(8, 1.5 + 0.24 * len(rows)), layout="constrained")
     ax, names = figure.subplots(), [row["name"] for row in rows]

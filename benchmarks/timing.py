@@ -43,6 +43,13 @@ def steps_for(call: Callable[[int], Any], duration: float) -> int:
     return max(round(steps * wanted / extra), 1)
 
 
+def stretched(steps: int, call: Callable[[int], Any], fixed: float, duration: float) -> int:
+    """Up to four times the `steps`, where `call` would hardly get going after the `fixed` seconds that it starts in."""
+    call(steps)  # a longer run may get another layout
+    running = max(seconds(lambda: call(steps)) - fixed, 1e-3)
+    return round(steps * np.clip(max(duration / 3, 8 * fixed) / running, 1, 4))
+
+
 def interleaved(calls: Mapping[str, Callable[[], Any]], rounds: int) -> dict[str, float]:
     """Median seconds. Taking turns spreads a busy machine's slow spells over all of them."""
     times = [{name: seconds(call) for name, call in calls.items()} for _ in range(rounds)]

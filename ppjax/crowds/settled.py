@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from ppjax.core import random, rows, trees
-from ppjax.core.streams import Streams
+from ppjax.core.streams import Purpose, Streams
 from ppjax.core.trees import Array, PyTree
 from ppjax.crowds.protocol import Standing
 from ppjax.crowds.sites import crowd_of
@@ -22,7 +22,7 @@ from ppjax.tracing import dataflow
 _LEVELS = 64, 64, 32  # of nested loops, the first of which reverse mode keeps a state for
 MOST_ROUNDS = math.prod(_LEVELS)
 _FEWEST_COPIES = 4  # of a crowd that is random, for an estimate of the error
-_MOST_TURNS = 16  # rounds that it takes an agent to move once, if others depend on it
+_SLOWEST_PACE = 1 / 16  # at which so few move at once that fewer would change little
 _PROBE = 1024  # agents, or more, that show whether a crowd has settled
 _STILL = 1e-7  # a gap after half the rounds, which leaves its square after all
 
@@ -39,8 +39,6 @@ class Settled(Distribution):
 
     def quadrature(self, key: Array, samples: int) -> Quadrature:
         count = max(samples // getattr(self.agents, "size", 1), _FEWEST_COPIES) if self._is_noisy() else 1
-        if count == 1 and not _all_move(self._hurried()):
-            count = _FEWEST_COPIES
         shape = min(count, RULES), max(count // RULES, 1)
         return Quadrature(jax.random.bits(key, shape, jnp.uint64), jnp.full(shape, 1 / shape[1]))
 
@@ -66,24 +64,38 @@ class Settled(Distribution):
         return (jnp.abs(gap.mean(0)) <= (4 * gap.std(0) + full.std(0) / 20) / len(full) ** 0.5 + rounding).all()
 
     def _census(self, theta: PyTree, root: Array) -> Census:
-        crowd, rounds = crowd_of(self._hurried(), self.theta0, RRM(exact=True), packs=False), _largest(self.rounds[0])
+        agents, rounds, pace = self.agents, _largest(self.rounds[0]), self._pace()
+        everyone = agents.with_active(agents.size) if isinstance(agents, Population) else agents
+        crowd = crowd_of(everyone, self.theta0, RRM(exact=True), packs=False)
 
         def one_round(done: Array, standing: Standing) -> Standing:
-            noise = rows.row(crowd.draw_rounds(Streams(root, rounds - done)), 0)  # by the rounds that are left
-            return crowd.move(standing, theta, noise, Context(done + 1, done + 1), lambda new, old: new)
+            streams = Streams(root, rounds - done)  # by the rounds that are left
+
+            def keep(new: PyTree, old: PyTree) -> PyTree:
+                if pace == 1:
+                    return new
+                return jax.vmap(trees.where)(
+                    jax.random.bernoulli(streams.keys(Purpose.SUBSET), pace, (agents.size,)), new, old
+                )
+
+            return crowd.move(
+                standing, theta, rows.row(crowd.draw_rounds(streams), 0), Context(done + 1, done + 1), keep
+            )
 
         start = trees.as_carried(crowd.init(Streams(root, jnp.int64(0)), theta))
         samples = crowd.sample(_repeated(one_round, start, jnp.int64(0), rounds, _LEVELS), None, rounds).samples
         return samples if isinstance(samples, Census) else Census(samples, jnp.ones(1))
 
-    def _hurried(self) -> Any:
-        """Agents who ignore each other may as well all move at once."""
+    def _pace(self) -> float:
+        """The odds that an agent moves in a round. Those who ignore each other may as well all move at once."""
         agents = self.agents
-        if _all_move(agents):
-            return agents
+        if not isinstance(agents, Population) or agents.active == agents.size:
+            return 1
         one = agents.first()
-        is_alone = jax.eval_shape(lambda: one.statistic(one.checked_init(_any_key(), self.theta0))) is None
-        return agents.with_active(agents.size if is_alone else max(agents.active, math.ceil(agents.size / _MOST_TURNS)))
+        if jax.eval_shape(lambda: one.statistic(one.checked_init(_any_key(), self.theta0))) is None:
+            return 1
+        # With no noise, the order cannot matter, or they would not count as settled. Taking turns only breaks cycles.
+        return max((agents.active or 0) / agents.size, _SLOWEST_PACE) if self._is_noisy() else 0.75
 
     def _is_noisy(self) -> bool:
         def own_noise(key: Array) -> PyTree:
@@ -94,10 +106,6 @@ class Settled(Distribution):
 
 def _any_key() -> Array:
     return random.as_key(jnp.uint64(0))
-
-
-def _all_move(agents: Any) -> bool:
-    return not isinstance(agents, Population) or agents.active == agents.size
 
 
 def _repeated(

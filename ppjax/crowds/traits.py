@@ -6,6 +6,7 @@ import jax.numpy as jnp
 
 from ppjax.core import rows, trees
 from ppjax.core.trees import Array
+from ppjax.kernel.memory import padded
 
 _MOST_PACKED = 8 << 20  # bytes, past which the table is slow to copy for each call
 
@@ -20,7 +21,7 @@ class Traits:
         self.tables = [array for number, array in enumerate(arrays) if number not in self.packed]
         if self.packed:
             table = jnp.concatenate([arrays[number].reshape(len(arrays[0]), -1) for number in floats], axis=1)
-            self.tables.append(jnp.pad(table, [(0, 0), (0, -table.shape[1] % 4)]))
+            self.tables.append(jnp.pad(table, [(0, 0), (0, padded(table.shape)[1] - table.shape[1])]))
 
     def of(self, who: Array | None) -> list[Array]:
         """The rows of the agents numbered in `who`, or of all."""

@@ -5,12 +5,13 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
 from ppjax.core import rows, trees
 from ppjax.core.errors import PPJaxError, unknown
-from ppjax.core.node import Node
+from ppjax.core.node import Node, static
 from ppjax.core.trees import Array, PyTree
 from ppjax.core.validation import require, require_count, require_non_negative
 
@@ -21,14 +22,14 @@ _MOST_EDGES = 10**8
 class Graph(Node):
     """A weighted mean over each node's neighbours. Make one with `named`, `from_edges` or `from_matrix`.
 
-    A node's neighbours fill one or more rows of `sources`, from row `starts[node]`, and its `weights` sum to 1.
-    A node with none listens to itself.
+    A node with no neighbours listens to itself.
     """
 
-    sources: Any
-    weights: Any
-    starts: Any
-    owners: Any  # of each row
+    sources: Any  # rows of neighbours, one or more for each node, padded with its own number
+    weights: Any  # of those, summing to 1 for each node
+    starts: Any  # each node's first row
+    owners: Any  # each row's node
+    is_plain: bool = static()  # whether each node has one row, and weighs all others in it alike
 
     @classmethod
     def named(cls, name: str, size: int, degree: int = 6, seed: int = 0) -> "Graph":
@@ -84,7 +85,10 @@ class Graph(Node):
         def of_rows(numbers: Array) -> PyTree:
             sources = rows.take(self.sources, numbers)
             values = jax.tree.map(lambda it: it.reshape(*sources.shape, *it.shape[1:]), values_of(sources.ravel()))
-            return _weighted_sum(rows.take(self.weights, numbers), values)
+            if not self.is_plain:
+                return _weighted_sum(rows.take(self.weights, numbers), values)
+            is_other = jnp.where(sources != numbers[:, None], 1.0, 0.0)  # which spares reading most of the graph
+            return _weighted_sum(is_other / is_other.sum(1, keepdims=True), values)
 
         if self.is_even:
             return of_rows(who)
@@ -102,7 +106,7 @@ def _weighted_sum(weights: Array, values: PyTree) -> PyTree:
     return jax.tree.map(lambda it: (weights.reshape(weights.shape + (1,) * (it.ndim - 2)) * it).sum(1), values)
 
 
-def _in_rows(listeners: np.ndarray, sources: np.ndarray, weights: np.ndarray, size: int) -> tuple[np.ndarray, ...]:
+def _in_rows(listeners: np.ndarray, sources: np.ndarray, weights: np.ndarray, size: int) -> tuple[Any, ...]:
     """Rows are as wide as the largest degree, unless hubs would leave most of them empty."""
     alone = np.flatnonzero(np.bincount(listeners, minlength=size) == 0)
     listeners, sources = np.append(listeners, alone), np.append(sources, alone)
@@ -114,7 +118,8 @@ def _in_rows(listeners: np.ndarray, sources: np.ndarray, weights: np.ndarray, si
     owners = np.repeat(np.arange(size, dtype=np.uint32), counts)
     table, shares = np.repeat(owners, width), np.zeros(width * len(owners))
     table[places], shares[places] = sources, weights / np.bincount(listeners, weights)[listeners]
-    return table.reshape(-1, width), shares.reshape(-1, width), starts, owners
+    is_plain = len(owners) == size and np.ptp(weights) == 0 and (listeners != sources).all()
+    return table.reshape(-1, width), shares.reshape(-1, width), starts, owners, bool(is_plain)
 
 
 def named_edges(name: str, size: int, degree: int = 6, seed: int = 0) -> np.ndarray:
