@@ -14,7 +14,7 @@ from ppjax.core import trees
 from ppjax.core.errors import NotSettled
 from ppjax.core.precision import under_transformation
 from ppjax.core.trees import Array, PyTree
-from ppjax.crowds.settled import MOST_ROUNDS, Settled
+from ppjax.crowds.settled import MOST_ROUNDS, Settled, is_noisy
 from ppjax.model.agents.chains import Immediate
 from ppjax.model.agents.nodes import Network, Nodes
 from ppjax.model.distributions.embedded import Embedded
@@ -69,11 +69,13 @@ def solve_where_settled(field: Quantity, problem: Problem, samples: int, start: 
     rounds = rounds_to_settle(problem, problem.theta0 if start is None else start)
     if under_transformation():
         rounds = jnp.minimum(4 * rounds, MOST_ROUNDS)
-        solution = solve(field, _after(problem, rounds), _affordable(samples, _TRACED_ROUNDS), start)
+        solution = solve(field, _after(problem, rounds), _affordable(problem, samples, _TRACED_ROUNDS), start)
         holds = _needed(*lax.stop_gradient((problem, solution.theta)))[0] <= rounds[0]
         code = jnp.where(holds | ~solution.converged, solution.code, int(Status.NO_SOLUTION_FOUND))
         return solution._replace(theta=trees.scale(jnp.where(holds, 1.0, jnp.nan), solution.theta), code=code)
-    while (solution := solve(field, _after(problem, rounds), _affordable(samples, rounds[0]), start)).converged:
+    while (
+        solution := solve(field, _after(problem, rounds), _affordable(problem, samples, rounds[0]), start)
+    ).converged:
         if (needed := rounds_to_settle(problem, solution.theta))[0] <= rounds[0]:
             break
         rounds = needed
@@ -85,7 +87,7 @@ def settled_problem(problem: Problem, theta: PyTree) -> tuple[Problem, int]:
     if (law := problem.agents.stationary()) is not None:
         return with_agents(problem, Immediate(law)), SAMPLES
     rounds = rounds_to_settle(problem, theta)
-    return _after(problem, rounds), _affordable(SAMPLES, rounds[0])
+    return _after(problem, rounds), _affordable(problem, SAMPLES, rounds[0])
 
 
 def rounds_to_settle(problem: Problem, theta: PyTree) -> Any:
@@ -127,7 +129,9 @@ def _most_rounds(problem: Problem) -> int:
     return min(MOST_ROUNDS, _MOST_MOVES // sum(getattr(agents, "size", 1) for agents in _unknown(problem)))
 
 
-def _affordable(samples: int, rounds: int) -> int:
+def _affordable(problem: Problem, samples: int, rounds: int) -> int:
+    if not any(is_noisy(agents, problem.theta0) for agents in _unknown(problem)):
+        return samples  # which then go unused, and need not cause a recompilation
     return max(samples * _ROUNDS_TO_A_SAMPLE // max(int(rounds), _ROUNDS_TO_A_SAMPLE), 256)
 
 

@@ -38,7 +38,9 @@ class Settled(Distribution):
         return jax.random.bits(key, (), jnp.uint64)
 
     def quadrature(self, key: Array, samples: int) -> Quadrature:
-        count = max(samples // getattr(self.agents, "size", 1), _FEWEST_COPIES) if self._is_noisy() else 1
+        count = (
+            max(samples // getattr(self.agents, "size", 1), _FEWEST_COPIES) if is_noisy(self.agents, self.theta0) else 1
+        )
         shape = min(count, RULES), max(count // RULES, 1)
         return Quadrature(jax.random.bits(key, shape, jnp.uint64), jnp.full(shape, 1 / shape[1]))
 
@@ -59,7 +61,7 @@ class Settled(Distribution):
 
         full, half = lax.map(moments, jnp.stack([self.rounds, self.rounds // 2 - 1]))  # an odd gap shows a cycle
         gap, rounding = full - half, _STILL * jnp.abs(full).max(0) + _STILL**2
-        if not self._is_noisy():
+        if not is_noisy(self.agents, self.theta0):
             return (jnp.abs(gap).max(0) <= rounding).all()
         return (jnp.abs(gap.mean(0)) <= (4 * gap.std(0) + full.std(0) / 20) / len(full) ** 0.5 + rounding).all()
 
@@ -95,13 +97,14 @@ class Settled(Distribution):
         if jax.eval_shape(lambda: one.statistic(one.checked_init(_any_key(), self.theta0))) is None:
             return 1
         # With no noise, the order cannot matter, or they would not count as settled. Taking turns only breaks cycles.
-        return max((agents.active or 0) / agents.size, _SLOWEST_PACE) if self._is_noisy() else 0.75
+        return max((agents.active or 0) / agents.size, _SLOWEST_PACE) if is_noisy(self.agents, self.theta0) else 0.75
 
-    def _is_noisy(self) -> bool:
-        def own_noise(key: Array) -> PyTree:
-            return (one := self.agents.first()).checked_init(key, self.theta0), one.draw(key)
 
-        return any(jax.tree.leaves(dataflow.sources(own_noise, _any_key())))
+def is_noisy(agents: Any, theta0: PyTree) -> bool:
+    def own_noise(key: Array) -> PyTree:
+        return (one := agents.first()).checked_init(key, theta0), one.draw(key)
+
+    return any(jax.tree.leaves(dataflow.sources(own_noise, _any_key())))
 
 
 def _any_key() -> Array:
