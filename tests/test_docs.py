@@ -37,7 +37,15 @@ def test_the_python_examples_run_and_show_something_finite(page, tmp_path, monke
     assert not re.search(r"\b(nan|inf)\b", printed)
 
 
-@pytest.mark.parametrize("name", ["data.md", "learners.md", "theory.md"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "data.md",
+        "learners.md",
+        "theory.md",
+        *(pytest.param(it, marks=pytest.mark.thorough) for it in ("several-learners.md", "agents.md")),
+    ],
+)
 def test_the_commands_run(name, cli):
     write_adult()
     for line in re.split(r"\n| && ", "".join(blocks(ROOT / "docs" / name, "sh")).replace("\\\n", "").strip()):

@@ -59,31 +59,28 @@ def _support(problem: Problem, rules: Quadrature, theta: PyTree) -> Weighted:
 
 
 def accuracy(now: Snapshot) -> Weighted:
-    if isinstance(loss := now.experiment.problem.loss, ByShare) and hasattr(loss.loss, "predict"):
-        (x, y), shares = (everyone := people(now)).values
-        predicted = jax.vmap(functools.partial(at_each_player, loss.loss.predict, now.theta))(x)
-        return everyone._replace(values=(shares * _is_right(predicted, y[:, None])).sum(1))
-    found = _decisions(now, now.experiment.problem.predict, "accuracy")
-    return found._replace(values=_is_right(*found.values))
-
-
-def _is_right(predicted: Array, y: Array) -> Array:
-    return predicted == (y > 0 if predicted.dtype == bool else y)
+    return _judged(now, "predict", lambda decided, y: decided == (y > 0 if decided.dtype == bool else y), "accuracy")
 
 
 def acceptance(now: Snapshot) -> Weighted:
-    found = _decisions(now, now.experiment.problem.accepts, "acceptance")
-    return found._replace(values=found.values[0])
+    return _judged(now, "accepts", lambda decided, y: decided, "acceptance")
 
 
-def _decisions(now: Snapshot, decide: Callable[[PyTree, PyTree], Array], needed_for: str) -> Weighted:
-    """Each person's, with their label."""
-    if (table := now.experiment.problem.agents.shifted_table()) and (linear := _linear(now, table.features)):
+def _judged(now: Snapshot, method: str, judge: Callable[[Array, Array], Array], needed_for: str) -> Weighted:
+    """`judge(decision, label)` for each person. In a market, that is the mean over the players that it uses."""
+    problem = now.experiment.problem
+    if (table := problem.agents.shifted_table()) and (linear := _linear(now, table.features)):
         unmoved, slope = linear
         scores = unmoved + (now.agents * columns.narrow(slope, table.columns)[None]).sum(1)
-        return Weighted((scores > 0, table.labels), attendance(now))
-    x, y = _pair((everyone := people(now)).values, needed_for)
-    return everyone._replace(values=(jax.vmap(decide, (None, 0))(now.theta, x), y))
+        return Weighted(judge(scores > 0, table.labels), attendance(now))
+    everyone = people(now)
+    if not isinstance(problem.loss, ByShare):
+        x, y = _pair(everyone.values, needed_for)
+        return everyone._replace(values=judge(jax.vmap(getattr(problem, method), (None, 0))(now.theta, x), y))
+    (x, y), shares = _pair(everyone.values[0], needed_for), everyone.values[1]
+    decide = getattr(Problem(problem.loss.loss, problem.agents, problem.theta0[0], score=problem.score), method)
+    decided = jax.vmap(functools.partial(at_each_player, decide, now.theta))(x)
+    return everyone._replace(values=(shares * judge(decided, y[:, None])).sum(1))
 
 
 def _linear(now: Snapshot, features: Array) -> tuple[Array, Array] | None:
@@ -133,11 +130,11 @@ def shift(now: Snapshot) -> Weighted:
     if table := now.experiment.problem.agents.shifted_table():
         widen = jnp.zeros(table.features.shape[1]).at[np.array(table.columns)].set
         return Weighted(now.agents, attendance(now), finish=widen)
-    return _change(now, features_of)
+    return _change(now, functools.partial(features_of, now.experiment.problem))
 
 
 def mean_features(now: Snapshot) -> Weighted:
-    return (everyone := people(now))._replace(values=features_of(everyone.values))
+    return (everyone := people(now))._replace(values=features_of(now.experiment.problem, everyone.values))
 
 
 def improvement(now: Snapshot) -> Weighted:
@@ -200,5 +197,6 @@ def _pair(samples: PyTree, needed_for: str) -> tuple[PyTree, Array]:
     return samples
 
 
-def features_of(samples: PyTree) -> PyTree:
+def features_of(problem: Problem, samples: PyTree) -> PyTree:
+    samples = samples[0] if isinstance(problem.loss, ByShare) else samples
     return samples[0] if isinstance(samples, tuple) else samples

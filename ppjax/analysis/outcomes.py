@@ -117,8 +117,8 @@ class Features(Node):
                 "features needs one population or chain; for pp.Nodes, read now.agents in a metric of your own"
             )
         if isinstance(agents, Population):
-            return features_of(people(now).values)
-        return features_of(jax.vmap(agents.sample)(now.agents))
+            return features_of(now.experiment.problem, people(now).values)
+        return features_of(now.experiment.problem, jax.vmap(agents.sample)(now.agents))
 
     def axes(self, problem: Problem) -> Axes:
         return (Axis("agent"), *feature_axes(problem))

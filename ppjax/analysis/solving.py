@@ -22,6 +22,7 @@ from ppjax.model.game import Game
 from ppjax.model.problem import Problem
 from ppjax.model.risk import Quantity, mean_field, nash_field
 from ppjax.solvers import differences
+from ppjax.solvers.implicit import undifferentiated
 from ppjax.solvers.newton import Status
 from ppjax.tracing import compiling
 
@@ -66,33 +67,44 @@ def solve_where_settled(field: Quantity, problem: Problem, samples: int, start: 
     """With the agents' stationary law in place of D(θ). They may take longer to reach it at the solution."""
     if (law := problem.agents.stationary()) is not None:
         return solve(field, with_agents(problem, Immediate(law)), samples, start)
-    rounds = rounds_to_settle(problem, problem.theta0 if start is None else start)
+    first = problem.theta0 if start is None else start
     if under_transformation():
-        rounds = jnp.minimum(4 * rounds, MOST_ROUNDS)
-        solution = solve(field, _after(problem, rounds), _affordable(problem, samples, _TRACED_ROUNDS), start)
-        holds = _needed(*lax.stop_gradient((problem, solution.theta)))[0] <= rounds[0]
-        code = jnp.where(holds | ~solution.converged, solution.code, int(Status.NO_SOLUTION_FOUND))
+        samples = _affordable(problem, samples, _TRACED_ROUNDS)
+        rounds = undifferentiated(lambda: _traced_rounds(field, problem, samples, first))
+        solution = solve(field, _after(problem, jnp.minimum(rounds, MOST_ROUNDS)), samples, first)
+        holds = rounds[0] <= _most_rounds(problem)
+        code = jnp.where(holds, solution.code, int(Status.NO_SOLUTION_FOUND))
         return solution._replace(theta=trees.scale(jnp.where(holds, 1.0, jnp.nan), solution.theta), code=code)
-    while (
-        solution := solve(field, _after(problem, rounds), _affordable(problem, samples, rounds[0]), start)
-    ).converged:
-        if (needed := rounds_to_settle(problem, solution.theta))[0] <= rounds[0]:
-            break
+    rounds = _checked_rounds(problem, first)
+    while True:
+        solution = solve(field, _after(problem, rounds), _affordable(problem, samples, rounds[0]), first)
+        if not solution.converged or (needed := _checked_rounds(problem, solution.theta))[0] <= rounds[0]:
+            return solution
         rounds = needed
-    return solution
+
+
+def _traced_rounds(field: Quantity, problem: Problem, samples: int, start: PyTree) -> Array:
+    """The same search, as a loop in JAX."""
+
+    def attempt(carry: tuple[Array, Array, PyTree]) -> tuple[Array, Array, PyTree]:
+        _, tried, theta = carry
+        rounds = jnp.maximum(_needed(problem, theta), tried)
+        solution = solve(field, _after(problem, jnp.minimum(rounds, MOST_ROUNDS)), samples, start)
+        goes_on = (rounds[0] > tried[0]) & (rounds[0] <= _most_rounds(problem)) & solution.converged
+        return goes_on, rounds, solution.theta
+
+    return lax.while_loop(lambda carry: carry[0], attempt, (jnp.array(True), jnp.zeros(1, int), start))[1]
 
 
 def settled_problem(problem: Problem, theta: PyTree) -> tuple[Problem, int]:
     """The problem with the stationary law, as it is near θ, in place of D(θ); and the samples to spend on that."""
     if (law := problem.agents.stationary()) is not None:
         return with_agents(problem, Immediate(law)), SAMPLES
-    rounds = rounds_to_settle(problem, theta)
+    rounds = _checked_rounds(problem, theta)
     return _after(problem, rounds), _affordable(problem, SAMPLES, rounds[0])
 
 
-def rounds_to_settle(problem: Problem, theta: PyTree) -> Any:
-    if under_transformation():
-        return _needed(*lax.stop_gradient((problem, theta)))
+def _checked_rounds(problem: Problem, theta: PyTree) -> np.ndarray:
     if (rounds := np.asarray(_needed(problem, theta)))[0] > _most_rounds(problem):
         raise NotSettled(
             f"{type(problem.agents).__name__}'s agents do not settle within {_most_rounds(problem):,} rounds at "

@@ -12,6 +12,7 @@ from ppjax.analysis.snapshot import Snapshot
 from ppjax.core.errors import PPJaxError, unknown
 from ppjax.core.trees import Array
 from ppjax.engine.simulate import simulate
+from ppjax.model.agents.nodes import Split
 from ppjax.model.agents.protocol import Population
 from ppjax.model.experiment import Experiment, require_experiment
 from ppjax.model.people import Columns
@@ -55,7 +56,7 @@ def _follow(experiment: Experiment, names: Sequence[Any], stops: list[int], clas
     with jax.enable_x64(True):
         example = jax.eval_shape(problem.example)
     is_row = isinstance(example, tuple) and len(example) == 2 and getattr(example[0], "ndim", None) == 1
-    if not (is_row and isinstance(problem.agents, Population)):
+    if not (is_row and isinstance(problem.agents, Population | Split)):
         raise PPJaxError("a plot of agents needs a population whose samples are (features, label), as a table's are")
     given = problem.columns or Columns(tuple(map(str, range(len(example[0])))))
     columns = given.replace(
@@ -68,7 +69,7 @@ def _follow(experiment: Experiment, names: Sequence[Any], stops: list[int], clas
     places = [known[str(name).strip().casefold()] for name in names]
 
     def watch(now: Snapshot) -> dict[str, Array]:
-        x, y = measures.people(now).values
+        x, y = measures.people(now := now.pooled()).values
         seen = {"x": x[:, np.array(places)], "y": y, "mean": x.mean(0), "theta": now.theta}
         return seen | ({"accepted": jnp.asarray(measures.acceptance(now).values)} if classifies else {})
 

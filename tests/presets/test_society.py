@@ -178,6 +178,15 @@ def test_retention_tips_towards_the_larger_group(variance, limit, sizes):
     np.testing.assert_allclose(after / before, 2 * np.exp(-(1 + variance) / 2), rtol=1e-6)
 
 
+@pytest.mark.thorough
+def test_the_derivative_of_retentions_error_passes_through_where_it_settles():
+    def error(variance):
+        return pp.simulate(pp.presets.retention(variance=variance), 0, steps=30).mse[-1]
+
+    found = pp.gradient(pp.presets.retention, {"variance": 0.1}, steps=30, replicates=2).gradient["variance"].mean
+    np.testing.assert_allclose(found, (error(0.1 + 1e-6) - error(0.1 - 1e-6)) / 2e-6, rtol=1e-6)
+
+
 @pytest.mark.parametrize(
     ("peers", "trust", "known"), [(0.5, 0.5, np.array([2, 3, 7]) / 15), (0.5, 0.999, 0.25), (0.8, 0.3, None)]
 )

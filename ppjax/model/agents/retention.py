@@ -39,7 +39,7 @@ class Retention(Population):
         return self.staying(self.loss(theta, self.data)) * state + self.arrivals
 
     def presence(self, state: Array) -> Array:
-        return state
+        return jnp.abs(state)  # never negative, but the search for jumps tries states that are
 
     def sample(self, state: Array) -> PyTree:
         return self.data

@@ -6,11 +6,13 @@ import jax
 import jax.numpy as jnp
 
 from ppjax.core import rows, trees
+from ppjax.core.errors import PPJaxError
 from ppjax.core.node import static
 from ppjax.core.trees import Array, PyTree
 from ppjax.core.validation import require_count
 from ppjax.model import quadratic
 from ppjax.model.agents.protocol import Population
+from ppjax.model.distributions.embedded import Embedded
 from ppjax.model.learners.rrm import RRM
 from ppjax.model.problem import Census, Problem
 
@@ -36,6 +38,8 @@ class WindowRRM(RRM):
 
     def validate(self, problem: Problem) -> None:
         super().validate(problem)
+        if self._reads_law(problem) and isinstance(problem.distribution("exact RRM"), Embedded):
+            raise PPJaxError("an exact window remembers only its own deployments, so a player needs a batch")
         if self.window is None:
             quadratic.require_quadratic(problem, "retraining on all of history", "set a window")
 
