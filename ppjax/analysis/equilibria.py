@@ -23,24 +23,82 @@ _PROBES = 24  # pairs of points at which monotonicity is tested
 
 @entry_point
 def stable_point(problem: Problem, *, samples: int = SAMPLES) -> Solution:
-    """θ_PS, the root of h(θ) = E_{z∼D(θ)} ∇ℓ(θ; z), by Newton's method from `theta0`.
+    r"""Solve for the performatively stable point θ_PS, which is the best model for the data that it brings about.
 
-    It also finds a point that retraining would run away from, and lists any `others` that attract.
-    Finite populations are summed exactly; a map that can only be sampled gets `samples` draws.
-    Agents with no `distribution()` are simulated until they settle.
+    $$h(\theta) = \mathbb{E}_{z \sim D(\theta)} \nabla \ell(\theta; z) = 0$$
+
+    It uses Newton's method from `theta0`, so it also finds a point that retraining would run away from. It obeys the
+    problem's projection and constraints, and is differentiable. Agents with no `distribution()` are simulated until
+    they settle. In a game, each player's ∇ℓ is in its own θ.
+
+    Args:
+        problem: The problem, such as `experiment.problem`.
+        samples: About how many draws to take of a D(θ) that can only be sampled. Tables are summed exactly.
+
+    Returns:
+        A `Solution`, which lists any `others` that attract.
+
+    Examples:
+        >>> import ppjax as pp
+        >>> solution = pp.stable_point(pp.presets.linear(a0=5, a1=1).problem)
+        >>> print(solution.status, f"{solution.theta:.2f}")
+        converged -5.00
+
+    References:
+        Perdomo, Zrnic, Mendler-Dünner and Hardt, *Performative Prediction*, 2020.
     """
     return _solve_and_probe(mean_field, problem, samples)
 
 
 @entry_point
 def optimal_point(problem: Problem, *, samples: int = SAMPLES) -> Solution:
-    """θ_PO, the minimiser of V(θ) = E_{z∼D(θ)} ℓ(θ; z), by descent from `theta0` and then Newton's method."""
+    r"""Solve for the performatively optimal point θ_PO; in a game, the social optimum.
+
+    $$\theta_\mathrm{PO} = \arg\min_\theta \mathbb{E}_{z \sim D(\theta)} \ell(\theta; z)$$
+
+    It descends from `theta0`, and ends with Newton's method. The minimum is local.
+
+    Args:
+        problem: The problem, such as `experiment.problem`.
+        samples: About how many draws to take of a D(θ) that can only be sampled.
+
+    Returns:
+        A `Solution`.
+
+    Examples:
+        >>> import ppjax as pp
+        >>> print(f"{pp.optimal_point(pp.presets.linear(a0=5, a1=1).problem).theta:.2f}")
+        -2.50
+
+    References:
+        Perdomo, Zrnic, Mendler-Dünner and Hardt, *Performative Prediction*, 2020.
+    """
     return _solve_and_probe(risk_gradient, problem, samples)
 
 
 @entry_point
 def nash_point(problem: Problem, *, samples: int = SAMPLES) -> Solution:
-    """A game's Nash point, where no player can lower its own risk Vᵢ(θ) by a small move. For one learner, θ_PO."""
+    r"""Solve for a game's Nash point, where no player can lower its own risk by a small move.
+
+    $$\nabla_{\theta_i} \mathbb{E}_{z \sim D(\theta)} \ell_i(\theta; z) = 0 \quad \text{for every player } i$$
+
+    A point at which some player is not at a minimum counts as no solution. For one learner, this is θ_PO.
+
+    Args:
+        problem: A `Game`.
+        samples: About how many draws to take of a D(θ) that can only be sampled.
+
+    Returns:
+        A `Solution`.
+
+    Examples:
+        >>> import ppjax as pp
+        >>> print((13 * pp.nash_point(pp.presets.game().problem).theta).round(6))
+        [32. 30.]
+
+    References:
+        Narang, Faulkner, Drusvyatskiy, Fazel and Ratliff, *Multiplayer Performative Prediction*, 2023.
+    """
     return _solve_and_probe(nash_field if isinstance(problem, Game) else risk_gradient, problem, samples)
 
 

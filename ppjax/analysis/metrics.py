@@ -18,11 +18,25 @@ from ppjax.core.trees import Array, PyTree
 from ppjax.model import risk as expected
 from ppjax.model.experiment import Experiment
 
-Metrics: TypeAlias = str | Iterable[str] | Mapping[str, Any]
+Metrics: TypeAlias = str | Iterable[str] | Mapping[str, str | Metric | Running | WithOptimum]
 
 
 def weighted_average(metric: Metric) -> Running:
-    """Σγ_k·metric_k / Σγ_k: its expectation at an index drawn with odds γ_k, as in the paper's corollary."""
+    r"""Average a metric over the steps so far, with the step sizes as weights.
+
+    $$\frac{\sum_{j \le k} \gamma_j \, \mathrm{metric}_j}{\sum_{j \le k} \gamma_j}$$
+
+    That is its expectation at a step drawn with odds γ_j, which the paper's corollary bounds for non-convex losses.
+
+    Args:
+        metric: A function of a `Snapshot`.
+
+    Returns:
+        A metric to pass in `metrics`. The learner must have a `step_size`.
+
+    References:
+        Li and Wai, *State Dependent Performative Prediction with Stochastic Approximation*, 2022.
+    """
     return Running(jax.tree_util.Partial(_weighted_term, as_leaves(metric, "metric")), _ratio)
 
 

@@ -1,7 +1,5 @@
 """Metrics of people: on average or in each group, among the agents or among those held out."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -12,7 +10,7 @@ from ppjax.analysis.snapshot import Metric, Snapshot
 from ppjax.core import trees
 from ppjax.core.errors import PPJaxError, some_of
 from ppjax.core.node import Node, static
-from ppjax.core.trees import Array, PyTree
+from ppjax.core.trees import Array, ArrayLike, PyTree
 from ppjax.model.agents.chains import Immediate
 from ppjax.model.agents.nodes import Nodes
 from ppjax.model.agents.protocol import Population
@@ -84,10 +82,15 @@ class CostByGroup(Node):
         return (Axis("group", self.groups.names),)
 
 
-def cost_by_group(groups: Any, count: int | None = None) -> Metric:
-    """The mean cost of moving in each group, in sorted order, given each agent's group: a number or a name.
+def cost_by_group(groups: ArrayLike, count: int | None = None) -> Metric:
+    """The mean cost of moving in each of any groups. For the problem's own groups, ask for "cost_by_group" by name.
 
-    With a `count`, groups that are numbered from 0 keep their places even if some are empty.
+    Args:
+        groups: Each agent's group, as a number or a name. The groups come out in sorted order.
+        count: The number of groups. With it, those numbered from 0 keep their places even if some are empty.
+
+    Returns:
+        A metric to pass in `metrics`.
     """
     if count is not None and np.ndim(groups) == 1 and (trees.is_traced(groups) or np.isin(groups, range(count)).all()):
         return CostByGroup(Groups(trees.namespace(groups).asarray(groups).astype(int), tuple(map(str, range(count)))))

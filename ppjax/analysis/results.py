@@ -4,7 +4,7 @@ import dataclasses
 import html
 import itertools
 from collections.abc import Callable, Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import jax
 import numpy as np
@@ -13,10 +13,12 @@ from ppjax.analysis import statistics
 from ppjax.analysis.axes import Axes, Entries, entries, fitted
 from ppjax.analysis.statistics import CONFIDENCE, Estimate
 from ppjax.core.errors import PPJaxError, unknown
-from ppjax.core.trees import PyTree, is_traced, widened
+from ppjax.core.trees import ArrayLike, PyTree, is_traced, widened
 
 if TYPE_CHECKING:
     import pandas as pd
+
+Swept: TypeAlias = str | int | float
 
 
 def _static(default: Any) -> Any:
@@ -31,83 +33,129 @@ def _concrete(tree: PyTree) -> PyTree:
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Result:
-    """Every replicate's metrics at the saved steps, and their means.
+    """Every replicate's metrics at the saved steps, as `run`, `simulate` and `load` return them.
 
-    Arrays have axes [*sweep, step], and those of `values` go on with [replicate, …].
+    Arrays such as `mse` have an axis for each swept key, and then one of saved steps.
+
+    Attributes:
+        values: Each metric by name, with the axes [*sweep, step, replicate, …].
+        finite: Whether each replicate's θ is still finite.
+        spent: The steps, samples, rounds and deployments so far, by name.
+        saved_steps: The same as `steps`, as a tuple.
+        axes: Each swept key, with its values.
+        notes: What the run warned of.
+        unit: What `steps` counts.
+        engine: "kernel" or "scan"; both, if parts of the run differed.
+        target: What `mse` is measured from: "θ_PS", "θ_PO", "θ_Nash" or "target".
+        metric_axes: The names of each metric's entries, which `names` reads.
+
+    Examples:
+        >>> import ppjax as pp
+        >>> result = pp.simulate(pp.presets.gaussian(sigma=1), 0, steps=100_000, replicates=64)
+        >>> print(f"{result.rate().mean:.0f}", result.ci_low[-1] < result.mse[-1] < result.ci_high[-1])
+        -1 True
+        >>> list(result.to_frame().columns)
+        ['step', 'mse', 'stderr', 'ci_low', 'ci_high', 'replicates', 'diverged']
     """
 
     values: dict[str, PyTree]
-    finite: Any  # whether each replicate's θ is still finite
-    spent: dict[str, Any]  # the steps, samples, agent rounds and deployments so far
+    finite: ArrayLike
+    spent: dict[str, ArrayLike]
     saved_steps: tuple[int, ...] = _static(())
-    axes: tuple[tuple[str, tuple[Any, ...]], ...] = _static(())
-    notes: tuple[str, ...] = _static(())  # what the run warned of
-    unit: str = _static("steps")  # what `steps` counts
-    engine: str = _static("")  # "kernel" or "scan"; both, if parts of the run differed
-    target: str = _static("target")  # what `mse` is measured from: θ_PS, θ_PO, or another target
-    metric_axes: tuple[tuple[str, Axes], ...] = _static(())  # of those whose entries have names
+    axes: tuple[tuple[str, tuple[Swept, ...]], ...] = _static(())
+    notes: tuple[str, ...] = _static(())
+    unit: str = _static("steps")
+    engine: str = _static("")
+    target: str = _static("target")
+    metric_axes: tuple[tuple[str, Axes], ...] = _static(())
 
     @property
     def steps(self) -> np.ndarray:
+        """The saved steps, in the unit that the run counted."""
         return np.array(self.saved_steps)
 
     @property
-    def samples(self) -> Any:
+    def samples(self) -> ArrayLike:
+        """The samples that the learner has used by each saved step."""
         return self.spent["samples"]
 
     @property
-    def rounds(self) -> Any:
+    def rounds(self) -> ArrayLike:
+        """The rounds that the agents have taken by each saved step."""
         return self.spent["rounds"]
 
     @property
-    def deployments(self) -> Any:
+    def deployments(self) -> ArrayLike:
+        """The models that the agents have been shown by each saved step."""
         return self.spent["deployments"]
 
     @property
-    def points(self) -> list[dict[str, Any]]:
+    def points(self) -> list[dict[str, Swept]]:
         """Each sweep point's settings, in the order of the flattened leading axes."""
         return [dict(zip(self.sweep, values, strict=True)) for values in itertools.product(*self.sweep.values())]
 
     @property
-    def sweep(self) -> dict[str, tuple[Any, ...]]:
+    def sweep(self) -> dict[str, tuple[Swept, ...]]:
         """Each swept key's values, in the order of the leading axes."""
         return dict(self.axes)
 
     @property
     def replicates(self) -> int:
+        """The number of independent runs at each sweep point."""
         return self.finite.shape[-1]
 
     @property
-    def diverged(self) -> Any:
+    def diverged(self) -> ArrayLike:
         """How many replicates have overflowed. They stay in the mean, which is then not finite."""
         return (~_concrete(self.finite)).sum(-1)
 
     @property
-    def mse(self) -> Any:
+    def mse(self) -> ArrayLike:
         """The estimate of E‖θ_k − target‖²."""
         return self._values("mse").mean(-1)
 
     @property
-    def stderr(self) -> Any:
+    def stderr(self) -> ArrayLike:
+        """The standard error of `mse`."""
         return self.estimate().stderr
 
     @property
-    def ci_low(self) -> Any:
+    def ci_low(self) -> ArrayLike:
+        """The lower edge of the 95% band about `mse`."""
         return self.estimate().ci_low
 
     @property
-    def ci_high(self) -> Any:
+    def ci_high(self) -> ArrayLike:
+        """The upper edge of the 95% band about `mse`."""
         return self.estimate().ci_high
 
     def estimate(self, metric: str = "mse", confidence: float = CONFIDENCE) -> Estimate:
-        """Any metric's mean over replicates, with its standard error and confidence interval."""
+        """Any metric's mean over the replicates.
+
+        Args:
+            metric: The name of one that was saved.
+            confidence: The interval's level.
+
+        Returns:
+            An `Estimate`, with the axes [*sweep, step, …].
+        """
         return self._summary(metric, lambda leaf, axis: statistics.estimate(leaf, axis, confidence, metric == "mse"))
 
     def quantile(self, metric: str = "mse", q: float = 0.5, confidence: float = CONFIDENCE) -> Estimate:
-        """Any metric's quantile over replicates. One that has diverged counts as the largest."""
+        """Any metric's quantile over the replicates. One that has diverged counts as the largest.
+
+        Args:
+            metric: The name of one that was saved.
+            q: The quantile's level, from 0 to 1.
+            confidence: The level of its interval, whose ends are order statistics.
+
+        Returns:
+            An `Estimate`, with the axes [*sweep, step, …].
+        """
         return self._summary(metric, lambda leaf, axis: statistics.quantile(leaf, q, axis, confidence))
 
     def median(self, metric: str = "mse", confidence: float = CONFIDENCE) -> Estimate:
+        """The `quantile` at one half, with the same `metric` and `confidence`."""
         return self.quantile(metric, 0.5, confidence)
 
     def names(self, metric: str) -> list[str]:
@@ -123,16 +171,30 @@ class Result:
         return list(entries(metric, self._values(metric), dict(self.metric_axes).get(metric, ()), self.finite.ndim))
 
     def rate(self, metric: str = "mse", *, since: float | None = None, confidence: float = CONFIDENCE) -> Estimate:
-        """The exponent p in metric ∝ kᵖ, fitted from step `since`: by default, over the last decade."""
+        """Fit the exponent p in metric ∝ kᵖ.
+
+        Args:
+            metric: The name of a positive number that was saved.
+            since: The first step to fit. By default the fit is over the last decade.
+            confidence: The level of the interval, which is a jackknife's.
+
+        Returns:
+            An `Estimate` for each sweep point.
+        """
         used = (self.steps > 0) & (self.steps >= (self.steps[-1] / 10 if since is None else since))
         if used.sum() < 2:
             raise PPJaxError("a rate needs two saved steps to fit; save more, or pass an earlier `since`")
         return statistics.fit_slope(self.steps[used], self._values(metric)[..., used, :], confidence)
 
-    def difference(self, metric: str = "mse", /, **baseline: Any) -> Estimate:
-        """Each sweep point minus the one whose keys are as in `baseline`: by default, the first point.
+    def difference(self, metric: str = "mse", /, **baseline: Swept) -> Estimate:
+        """Subtract one sweep point from every other. They share their draws, so the errors are paired.
 
-        Points share their draws, so the error is that of paired differences.
+        Args:
+            metric: The name of one that was saved.
+            **baseline: The swept keys' values at the point to subtract. By default it is the first.
+
+        Returns:
+            An `Estimate`, with the axes [*sweep, step, …].
         """
         baseline = baseline or {key: values[0] for key, values in self.axes}
         dropped = tuple(axis for axis, key in enumerate(self.sweep) if key in baseline)
@@ -140,8 +202,15 @@ class Result:
         with np.errstate(invalid="ignore"):
             return statistics.estimate(self._values(metric) - reference, self.finite.ndim - 1)
 
-    def select(self, **point: Any) -> "Result":
-        """The part of a sweep where the named keys have the given values."""
+    def select(self, **point: Swept) -> "Result":
+        """Take part of a sweep.
+
+        Args:
+            **point: Values for some of the swept keys.
+
+        Returns:
+            A `Result` without those axes.
+        """
         for key, value in point.items():
             if key not in self.sweep:
                 raise unknown("swept key", key, self.sweep)

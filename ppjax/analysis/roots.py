@@ -12,7 +12,7 @@ from jax.flatten_util import ravel_pytree
 from ppjax.core import trees
 from ppjax.core.errors import PPJaxError
 from ppjax.core.precision import under_transformation
-from ppjax.core.trees import Array, PyTree
+from ppjax.core.trees import Array, PyTree, Scalar
 from ppjax.model import risk as expected
 from ppjax.model.distributions.protocol import Distribution, Quadrature
 from ppjax.model.game import Game, owners
@@ -38,18 +38,29 @@ Residual: TypeAlias = Callable[[Quadrature, Array, Any], Array]  # of the rules,
 
 
 class Solution(NamedTuple):
-    """A solver's answer. `theta` is NaN unless the solve converged."""
+    """A solver's answer.
+
+    Attributes:
+        theta: The point. It is NaN unless the solve converged.
+        residual: ‖θ − Π(θ − gradient)‖ at the last iterate; at kinks, the distance from θ to its refit.
+        error: The standard error of θ, in norm, from sampling D(θ) or from a jump. It is 0 where θ is exact.
+        code: `status` as a number, which can be traced.
+        local: True if other such points exist, or may. It is None under a transformation.
+        attracts: Whether learning that starts near it stays there.
+        others: The other stable points that were found to attract.
+    """
 
     theta: PyTree
-    residual: Any  # ‖θ − Π(θ − gradient)‖ at the last iterate; at kinks, the distance from θ to its refit
-    error: Any  # the standard error of θ, in norm, from sampling D(θ) or from a jump; 0 where it is exact
-    code: Any
-    local: Any = None  # True if other such points exist, or may; None under a transformation
-    attracts: Any = None  # whether learning that starts near it stays there
-    others: tuple[PyTree, ...] = ()  # the other stable points that were found to attract
+    residual: Scalar
+    error: Scalar
+    code: Scalar
+    local: bool | None = None
+    attracts: Scalar = None
+    others: tuple[PyTree, ...] = ()
 
     @property
-    def converged(self) -> Any:
+    def converged(self) -> Scalar:
+        """Whether `theta` can be relied on."""
         return self.code == int(Status.CONVERGED)
 
     @property

@@ -96,9 +96,23 @@ def surely_settles_at_stable_point(problem: Problem) -> bool:
 
 @entry_point
 def limit_point(problem: Problem) -> Solution:
-    """Where SA settles: the root of the mean field under the agents' stationary law.
+    """Solve for where SA settles: the root of the mean field under the agents' stationary law.
 
-    That is θ_PS unless the stationary law differs from D(θ) and ∇ℓ is not linear in z.
+    That is θ_PS, unless the stationary law differs from D(θ) and ∇ℓ is not linear in z.
+
+    Args:
+        problem: The problem, such as `experiment.problem`.
+
+    Returns:
+        A `Solution`.
+
+    Examples:
+        Autoregressive agents keep a third of the variance at ρ = ½, so E z² is 1/3 where D(θ) has 1:
+
+        >>> import ppjax as pp
+        >>> agents = pp.Autoregressive(pp.Gaussian(0.0, 0.0), rho=0.5)
+        >>> print(f"{pp.limit_point(pp.Problem(lambda theta, z: (theta - z**2) ** 2, agents, 0.0)).theta:.3f}")
+        0.333
     """
     with known_for_theory(require_problem(problem), SAMPLES):
         return solve_for_limit(problem)

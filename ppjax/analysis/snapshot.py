@@ -16,17 +16,35 @@ _SAMPLES = 4096  # for an expectation over a map that can only be sampled
 
 
 class Snapshot(NamedTuple):
-    """One replicate, just after update `step`."""
+    """What a metric is given: one replicate, just after an update.
+
+    Attributes:
+        step: The number k of that update.
+        theta: The model θ_k. Where each node has its own, this is their mean, and `models` has them all.
+        target: What the squared error is measured from.
+        optimum: θ_PO, if the metric is wrapped in `WithOptimum`.
+        agents: The agents' states, with a leading axis of agents.
+        learner: The learner's state.
+        experiment: The problem and the learner.
+        deployed: In a `Running` term, the model that the agents responded to.
+        samples: In a `Running` term, the batch that the learner saw.
+
+    Examples:
+        >>> import ppjax as pp
+        >>> metrics = {"gap": lambda now: now.target - now.theta}
+        >>> print(pp.simulate(pp.presets.gaussian(eps=0.5), 0, steps=1, metrics=metrics).values["gap"][0])
+        [20.]
+    """
 
     step: Array
     theta: PyTree
     target: PyTree
-    optimum: PyTree  # θ_PO, if a metric has asked for it
-    agents: PyTree  # their states, with a leading axis of agents
-    learner: PyTree  # its state
+    optimum: PyTree
+    agents: PyTree
+    learner: PyTree
     experiment: Experiment
-    deployed: PyTree = None  # in a `Running` term: the model that the agents responded to
-    samples: PyTree = None  # and the batch that the learner saw
+    deployed: PyTree = None
+    samples: PyTree = None
 
     @property
     def models(self) -> PyTree:
@@ -62,7 +80,18 @@ Metric: TypeAlias = Callable[[Snapshot], PyTree]
 
 
 class Running(Node):
-    """A metric that sums `term(now)` over every step. At a save, `finish(total, now)` may work on the sum."""
+    """A metric that is summed over every step, and not only taken at the saved ones.
+
+    Args:
+        term: A function of a `Snapshot`, which here also has `deployed` and `samples`. It is summed in 64 bits.
+        finish: A function `finish(total, now)` that turns the sum into what is saved.
+
+    Examples:
+        >>> import ppjax as pp
+        >>> metrics = {"sum": pp.Running(lambda now: now.step)}
+        >>> print(pp.simulate(pp.presets.gaussian(), 0, steps=100, metrics=metrics).values["sum"][-1])
+        [5050]
+    """
 
     term: Metric
     finish: Callable[[PyTree, Snapshot], PyTree] | None = None
@@ -72,6 +101,10 @@ class Running(Node):
 
 
 class WithOptimum(Node):
-    """Wraps a metric that reads `now.optimum`, so that θ_PO is solved for."""
+    """Marks a metric that reads `now.optimum`, so that θ_PO is solved for before the run.
 
-    metric: Any
+    Args:
+        metric: A function of a `Snapshot`, or a `Running` metric.
+    """
+
+    metric: Metric | Running

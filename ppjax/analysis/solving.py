@@ -1,5 +1,6 @@
 """One solve for θ_PS, θ_PO or a Nash point, after putting the problem in a form that `roots` can take."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -129,7 +130,7 @@ def _needed(problem: Problem, theta: PyTree) -> Array:
     return lax.while_loop(is_too_few, lambda rounds: 2 * rounds, jnp.full(1, _FEWEST_ROUNDS))
 
 
-def _members(problem: Problem) -> tuple[Any, ...]:
+def _members(problem: Problem) -> Sequence[Any]:
     return problem.agents.each_node() if isinstance(problem.agents, Network) else (problem.agents,)
 
 

@@ -4,19 +4,26 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ppjax.core.trees import namespace, widened
+from ppjax.core.trees import PyTree, namespace, widened
 from ppjax.core.validation import require
 
 CONFIDENCE = 0.95
 
 
 class Estimate(NamedTuple):
-    """A Monte Carlo mean, its standard error, and a confidence interval."""
+    """A Monte Carlo estimate. Each field has the shape of what is estimated.
 
-    mean: Any
-    stderr: Any
-    ci_low: Any
-    ci_high: Any
+    Attributes:
+        mean: The estimate: a mean over the replicates, or the quantile or rate that was asked for.
+        stderr: Its standard error.
+        ci_low: The lower end of its confidence interval, which is at 95% by default.
+        ci_high: The upper end.
+    """
+
+    mean: PyTree
+    stderr: PyTree
+    ci_low: PyTree
+    ci_high: PyTree
 
 
 def require_confidence(confidence: float) -> None:

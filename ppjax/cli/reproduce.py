@@ -99,8 +99,17 @@ FIGURES = (
 )
 
 
-def reproduce(out: str | Path, data: Any = None, quick: bool = False) -> str:
-    """Write a PNG for each figure and `comparison.csv` in `out`, and return the comparison as text."""
+def reproduce(out: str | Path, data: str | Path | None = None, quick: bool = False) -> str:
+    """Draw the figures of Li and Wai (2022), and compare their values with ours. It takes a few minutes.
+
+    Args:
+        out: The folder for a PNG of each figure, and for `comparison.csv`.
+        data: The path of the Give Me Some Credit table. Without it, the credit figures are left out.
+        quick: Whether to run an eightieth of the length, to see that it works.
+
+    Returns:
+        The comparison, as text.
+    """
     out, left_out = Path(out), []
     rows: list[list[Any]] = []
     if data is not None:

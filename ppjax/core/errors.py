@@ -9,7 +9,11 @@ from typing import Any
 
 
 class PPJaxError(ValueError):
-    """Input that ppjax cannot use. The message is one line, and names the cause."""
+    """Input that ppjax cannot use.
+
+    It is a `ValueError`, and the first line of its message names the cause. The command line prints that message, and
+    exits with status 1.
+    """
 
 
 class DifferentRun(PPJaxError):
@@ -29,7 +33,11 @@ class NotSettled(PPJaxError):
 
 
 class PPJaxWarning(UserWarning):
-    """Something about a run that its curve would not explain by itself."""
+    """Something about a run that its curve would not explain by itself.
+
+    Diverged replicates, several stable points and an error that levels off each get one. A result keeps their texts in
+    `notes`.
+    """
 
 
 _said = ContextVar[set[str] | None]("said", default=None)

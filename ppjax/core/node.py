@@ -1,6 +1,7 @@
 """The base of every component: a frozen dataclass that is also a pytree."""
 
 import dataclasses
+import inspect
 import numbers
 from collections.abc import Iterable
 from typing import Any, ClassVar, Self, dataclass_transform
@@ -9,22 +10,42 @@ import jax
 import numpy as np
 from jax.tree_util import GetAttrKey, Partial
 
+from ppjax.core import docstrings
 from ppjax.core.errors import PPJaxError
 from ppjax.core.precision import require_x64
 from ppjax.core.trees import PyTree, is_key
 
 
 def static(*, default: Any = dataclasses.MISSING, kw_only: Any = dataclasses.MISSING) -> Any:
-    """Declare a field that sets a shape or a structure. Changing it recompiles."""
+    """Declare a `Node`'s field that sets a shape or a structure. It stays a Python value, and changing it recompiles.
+
+    Args:
+        default: The field's default.
+        kw_only: Whether it must be passed by keyword.
+
+    Returns:
+        A dataclass field, to assign in the class's body.
+    """
     return dataclasses.field(default=default, kw_only=kw_only, metadata={"static": True})
 
 
 @dataclass_transform(frozen_default=True, field_specifiers=(static, dataclasses.field))
 class Node:
-    """Subclasses list their fields as a dataclass does.
+    """The base of every part of an experiment: a frozen dataclass that is also a pytree.
 
-    Numbers and arrays are float64 leaves, so changing them never recompiles and gradients reach
-    them. A plain function is part of the structure; bind numbers to it with `pp.Partial`.
+    A subclass lists its fields as a dataclass does. Numbers and arrays become float64 leaves, so changing them never
+    recompiles, and gradients reach them. A plain function is part of the structure; bind numbers to it with `Partial`.
+
+    Examples:
+        >>> import ppjax as pp
+        >>> class Power(pp.Node):
+        ...     scale: float
+        ...     degree: int = pp.static(default=2)
+        ...
+        ...     def __call__(self, theta, z):
+        ...         return self.scale * (theta - z) ** self.degree
+        >>> print(Power(0.5).replace(scale=2)(3.0, 1.0))
+        8.0
     """
 
     __dataclass_fields__: ClassVar[dict[str, Any]]
@@ -35,6 +56,7 @@ class Node:
     def __init_subclass__(cls) -> None:
         _drop_closed_forms(cls)
         fields = dataclasses.fields(dataclasses.dataclass(frozen=True, eq=False)(cls))
+        _inherit_descriptions(cls)
         fixed = [field.name for field in fields if field.metadata.get("static")]
         traced = [field.name for field in fields if field.name not in fixed]
 
@@ -60,9 +82,18 @@ class Node:
     def check(self) -> None:
         """Raise `PPJaxError` for a field that is out of range. The constructor calls it."""
 
-    def replace(self, **changes: Any) -> Self:
+    def replace(self, **changes: PyTree) -> Self:
         """A copy with some fields changed."""
         return dataclasses.replace(self, **changes)
+
+
+def _inherit_descriptions(cls: type[Node]) -> None:
+    """So that `help` describes every argument, though the source describes only a class's own."""
+    if cls.__doc__ and "Args:" in cls.__doc__:
+        described = {
+            name: text for base in cls.__mro__[::-1] for name, text in docstrings.arguments(base.__doc__).items()
+        }
+        cls.__doc__ = docstrings.with_arguments(cls.__doc__, described, inspect.signature(cls).parameters)
 
 
 def _drop_closed_forms(cls: type[Node]) -> None:

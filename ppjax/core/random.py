@@ -68,7 +68,14 @@ def as_key(state: Array) -> Array:
 
 
 def stock_key(key: Array) -> Array:
-    """A threefry key made from `key`. `jax.random.poisson` accepts no other kind."""
+    """Make one of JAX's own threefry keys, as `jax.random.poisson` accepts no other kind.
+
+    Args:
+        key: The key that `draw` or `init` was given.
+
+    Returns:
+        A key that depends on nothing else.
+    """
     return jax.random.wrap_key_data(jax.random.bits(key, (2,), jnp.uint32), impl="threefry2x32")
 
 
@@ -77,7 +84,17 @@ def _words(key: Array, shape: Shape) -> Array:
 
 
 def normal(key: Array, shape: Shape = ()) -> Array:
-    """Standard normal draws with float32 resolution, and tails out to 7.5 standard deviations."""
+    """Draw standard normal numbers, several times faster than `jax.random.normal` does.
+
+    They have float32 resolution, and tails out to 7.5 standard deviations.
+
+    Args:
+        key: The key that `draw` or `init` was given, or one split from it.
+        shape: The shape of the result.
+
+    Returns:
+        An array of float64.
+    """
     return normal_from_words(_words(key, shape)).astype(jnp.float64)
 
 
@@ -96,7 +113,16 @@ def normal_from_words(words: Array) -> Array:
 
 
 def index(key: Array, size: int, shape: Shape = ()) -> Array:
-    """Uniform draws from 0, …, size − 1."""
+    """Draw whole numbers uniformly from 0, …, `size` − 1.
+
+    Args:
+        key: The key that `draw` or `init` was given, or one split from it.
+        size: The number of choices, below 2³².
+        shape: The shape of the result.
+
+    Returns:
+        An array of uint32.
+    """
     return index_from_words(_words(key, shape), np.uint64(size))
 
 

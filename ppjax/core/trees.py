@@ -3,18 +3,26 @@
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.flatten_util import ravel_pytree
+from typing_extensions import TypeAliasType
 
 from ppjax.core.errors import PPJaxError
 
 Array: TypeAlias = jax.Array
-PyTree: TypeAlias = Any
-Scalar: TypeAlias = Any  # a Python number, or an array or tracer of shape ()
+if TYPE_CHECKING:  # which cannot follow a value that is a list, then an array, and then a tracer
+    PyTree: TypeAlias = Any
+    Scalar: TypeAlias = Any
+    ArrayLike: TypeAlias = Any
+else:  # so that signatures show these names
+    PyTree = TypeAliasType("PyTree", Any)  # arrays, in any nesting of tuples, lists, dictionaries and modules
+    Scalar = TypeAliasType("Scalar", float | Array)
+    ArrayLike = TypeAliasType("ArrayLike", float | Sequence | np.ndarray | Array)
+Seed: TypeAlias = int | Array  # an integer, or a JAX key
 
 
 def add(a: PyTree, b: PyTree, scale: Scalar = None) -> PyTree:

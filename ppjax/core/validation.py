@@ -26,6 +26,10 @@ def require_non_negative(name: str, value: PyTree) -> None:
     require(name, value, "finite and at least 0", lambda x: x >= 0)
 
 
+def require_positive(name: str, value: PyTree) -> None:
+    require(name, value, "finite and above 0", lambda x: x > 0)
+
+
 def require_share(name: str, value: PyTree) -> None:
     require(name, value, "above 0 and at most 1", lambda x: (x > 0) & (x <= 1))
 

@@ -8,7 +8,7 @@ import pandas as pd
 from ppjax.core.errors import PPJaxError, some_of
 from ppjax.core.settings import number
 from ppjax.core.trees import namespace
-from ppjax.core.validation import require
+from ppjax.core.validation import require_positive
 from ppjax.data.contents import Contents
 from ppjax.data.names import canonical, found, listed
 from ppjax.data.table import Table
@@ -81,5 +81,5 @@ def _weights(cost: Any) -> Mapping[Any, Any]:
     for name, weight in cost.items():
         if isinstance(weight, list | dict):
             raise PPJaxError(f"the cost of {name!r} must be one number, but got {weight!r}")
-        require(f"the cost of {name!r}", weight, "finite and above 0", lambda weight: weight > 0)
+        require_positive(f"the cost of {name!r}", weight)
     return cost

@@ -20,7 +20,7 @@ from ppjax.engine.task import Task
 from ppjax.kernel.ir import Unsupported
 from ppjax.tracing.refusal import refused
 
-_MOST_TANGENTS = 8  # carried from step to step; past this, reverse mode is cheaper
+MOST_TANGENTS = 8  # carried from step to step; past this, reverse mode is cheaper
 _MOST_NUMBERS = 128  # counting those that only the metrics read, such as the target's
 _REFUSAL = (
     "a parameter moves a jump, such as the odds of a discrete draw, the gradient of a hinge loss or a count of errors, "
@@ -79,7 +79,7 @@ def simulate_with_derivatives(
 
     def along_the_paths(inputs: Inputs, changes: dict[int, Any]) -> tuple[Named, Named]:
         carried = sum(change.size for number, change in changes.items() if number in replicate.in_loop)
-        if in_kernel and carried <= _MOST_TANGENTS and sum(it.size for it in changes.values()) <= _MOST_NUMBERS:
+        if in_kernel and carried <= MOST_TANGENTS and sum(it.size for it in changes.values()) <= _MOST_NUMBERS:
             with contextlib.suppress(Unsupported):
                 return through_kernel(inputs, changes)
         return _jvp(run_smooth, inputs, changes)

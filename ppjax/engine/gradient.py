@@ -15,6 +15,7 @@ from jax.tree_util import Partial
 
 from ppjax.analysis import attractors
 from ppjax.analysis.equilibria import stable_point_from
+from ppjax.analysis.snapshot import Metric, Running
 from ppjax.analysis.statistics import Estimate, estimate, with_bias
 from ppjax.core import trees
 from ppjax.core.errors import NoDerivative, PPJaxError
@@ -22,9 +23,10 @@ from ppjax.core.machine import default_workers
 from ppjax.core.node import as_floats, as_leaves
 from ppjax.core.precision import entry_point, to_numpy, under_transformation
 from ppjax.core.streams import seed_words
-from ppjax.core.trees import Array, PyTree
+from ppjax.core.trees import Array, PyTree, Seed
 from ppjax.core.validation import require_count
 from ppjax.engine import paired
+from ppjax.engine.derivatives import MOST_TANGENTS
 from ppjax.engine.outline import mark_task
 from ppjax.engine.preparation import unsolved_task
 from ppjax.engine.simulate import run_task
@@ -33,7 +35,6 @@ from ppjax.model.experiment import Experiment
 from ppjax.model.problem import Nearest, StablePoint
 from ppjax.tracing import compiling, traces
 
-_MOST_FORWARD = 8  # numbers, past which reverse mode is cheaper
 _MOST_PAIRED = 1000  # numbers, each of which takes four runs or more
 _GROUPS = 16
 _VECTOR = 8  # replicates, of which each core gets a multiple
@@ -51,19 +52,40 @@ class Gradient(NamedTuple):
 @entry_point
 def gradient(
     factory: Callable[..., Experiment],
-    parameters: Mapping[str, Any],
-    key: Any = 0,
+    parameters: Mapping[str, PyTree],
+    key: Seed = 0,
     *,
     steps: int,
     replicates: int = 256,
-    metric: Any = "mse",
+    metric: str | Metric | Running = "mse",
     engine: str = "auto",
 ) -> Gradient:
-    """A metric at step `steps` of `factory(**parameters)`, and its derivative in each parameter.
+    """Differentiate a simulated metric in an experiment's numbers, with standard errors.
 
-    A few numbers get each replicate's own derivative, in forward mode. More get reverse mode on
-    16 independent groups of replicates, whose spread gives the error. Where a path can jump, as
-    with a coin, a hinge loss or accuracy, it takes paired differences. It uses every core.
+    Up to 8 numbers get each replicate's own derivative, in forward mode. More get reverse mode on 16 independent groups
+    of replicates. Where a path can jump, as with a coin, a hinge loss or accuracy, it takes paired differences. The
+    target moves with the parameters. It uses every core.
+
+    Args:
+        factory: A preset, or any function that builds an `Experiment` from keywords.
+        parameters: The keywords to differentiate in, and their values. A value may be any pytree of arrays.
+        key: A JAX key or an integer seed.
+        steps: The step at which the metric is taken.
+        replicates: The number of independent runs.
+        metric: A name, or a function of a `Snapshot` that gives one number.
+        engine: "kernel", "scan", or "auto" for the faster.
+
+    Returns:
+        The pair (`value`, `gradient`): an `Estimate` of the metric, and one of its derivative for each parameter.
+
+    Examples:
+        >>> import ppjax as pp
+        >>> def build(mean):
+        ...     problem = pp.Problem(pp.SquaredLoss(), pp.Immediate(pp.Gaussian(mean, 0.0, sigma=0.0)), 0.0)
+        ...     return pp.Experiment(problem, pp.SA(0.5))
+        >>> value, gradient = pp.gradient(build, {"mean": 4.0}, steps=1, replicates=2)  # the error is mean²/4
+        >>> print(f"{value.mean:.2f} {gradient['mean'].mean:.2f}")
+        4.00 2.00
     """
     return Gradients(factory, parameters, steps, replicates, metric, engine)(parameters, key)
 
@@ -109,7 +131,7 @@ class Gradients:
         point = _as_point(self.example)
         with compiling.known_by(traces.trace_afresh(outline, point)):
             try:
-                is_forward = trees.flatten(point).size <= _MOST_FORWARD
+                is_forward = trees.flatten(point).size <= MOST_TANGENTS
                 self.samples = self._bind(*((_by_replicate, self.replicates) if is_forward else (_by_group, _GROUPS)))
             except NoDerivative:
                 self.samples = self._bind(_values, self.replicates)

@@ -19,7 +19,7 @@ from ppjax.analysis.results import Result
 from ppjax.core.errors import PPJaxError, PPJaxWarning
 from ppjax.core.names import Named, by_name, from_names
 from ppjax.core.precision import entry_point, to_numpy, under_transformation
-from ppjax.core.trees import Array, PyTree, is_traced
+from ppjax.core.trees import Array, PyTree, Seed, is_traced
 from ppjax.core.validation import require_count
 from ppjax.engine.derivatives import simulate_with_derivatives
 from ppjax.engine.layout import (
@@ -49,7 +49,7 @@ _STOPS = 128  # saved steps are padded to a multiple of this, so that a longer r
 @entry_point
 def simulate(
     experiment: Experiment,
-    key: Any,
+    key: Seed,
     *,
     steps: int,
     replicates: int = 1,
@@ -57,15 +57,33 @@ def simulate(
     metrics: Metrics = (),
     start: int = 0,
     engine: str = "auto",
-    first: Any = None,
+    first: int | Array | None = None,
 ) -> Result:
-    """Run independent replicates up to update number `steps`, on one core or one GPU.
+    """Run independent replicates as a pure function, on one core or one GPU.
 
-    `jit`, `vmap`, `grad` and `jvp` pass through it. `key` is a JAX key or an integer seed.
-    Results are saved at `save_at`, by default about ten steps to a decade. `metrics` names what
-    to save besides the squared error. `start` is the number of updates counted as already done.
-    `engine` is "kernel", "scan", or "auto" for the faster; both make the same draws.
-    Replicates are numbered from `first`, or 0, so that several calls can share out one run.
+    `jit`, `vmap`, `grad` and `jvp` pass through it; under those, turn on `jax.enable_x64(True)` first.
+
+    Args:
+        experiment: The problem and its learner.
+        key: A JAX key or an integer seed.
+        steps: The number of the last update.
+        replicates: The number of independent runs.
+        save_at: The steps to save besides the last. By default, 0 and about ten to a decade.
+        metrics: What to save besides the squared error: names, or a dictionary of names and functions of a `Snapshot`.
+        start: The number of updates counted as done already, which shifts the step sizes.
+        engine: "kernel", "scan", or "auto" for the faster. They make the same draws.
+        first: The number of the first replicate, if it is not 0, so that several calls can share out one run.
+
+    Returns:
+        A `Result` of NumPy arrays, or of tracers under a transformation.
+
+    Examples:
+        >>> import ppjax as pp
+        >>> result = pp.simulate(pp.presets.gaussian(), 0, steps=1000, replicates=64, save_at=[0])
+        >>> result.values["mse"].shape
+        (2, 64)
+        >>> print(f"{result.mse[0]:.2f}")  # (10/0.9)², from θ_0 = 0
+        123.46
     """
     stops = saved_steps(steps, save_at, start)
     start, replicates = int(start), require_count("replicates", replicates, most=MOST_REPLICATES)

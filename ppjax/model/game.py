@@ -23,16 +23,31 @@ MOST_PLAYERS = 64  # each is compiled by itself
 
 
 class Game(Problem):
-    """Player i chooses `theta[i]` to lower its own loss, and the agents respond to the whole of θ.
+    r"""A problem with several players, in which player i chooses `theta[i]` and the agents respond to all.
 
-    `theta0` is a tuple with any pytree for each player, or an array with a row for each. `loss` is a list with
-    a function `loss(theta, z)` for each player, or one function that gives them all. `projection` maps a
-    player's own θ onto what it may choose; it may be a list too.
+    $$\min_{\theta_i} \; \mathbb{E}_{z \sim D(\theta)} \ell_i(\theta; z)$$
 
-    θ_PS is the stable point, θ_PO the social optimum, and the risk the players' total.
+    Its θ_PS is the stable point, its θ_PO the social optimum, and its risk the players' total.
+
+    Args:
+        loss: A function `loss(theta, z)` of the whole θ that gives every player's loss, or a list of one for each.
+        theta0: An array with a row for each player, or a tuple with any pytree for each. There may be 64 players.
+        projection: A function that maps a player's own θ onto what it may choose, or a list of them.
+        constraints: A game takes none.
+        names: The players' names, for tables and plots.
+
+    Examples:
+        >>> import ppjax as pp
+        >>> demand = pp.Gaussian(mean=[10.0, 8.0], shift=[[-2.0, 1.0], [0.5, -1.5]])
+        >>> game = pp.Game(lambda theta, z: theta**2 / 2 - theta * z, pp.Immediate(demand), theta0=[0.0, 0.0])
+        >>> print((7 * pp.stable_point(game).theta).round(6))
+        [33. 29.]
+
+    References:
+        Narang, Faulkner, Drusvyatskiy, Fazel and Ratliff, *Multiplayer Performative Prediction*, 2023.
     """
 
-    projection: Any = dataclasses.field(default=None, kw_only=True)
+    projection: PyTree = dataclasses.field(default=None, kw_only=True)
     names: tuple[str, ...] | None = static(default=None, kw_only=True)
 
     def __post_init__(self) -> None:

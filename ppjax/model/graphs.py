@@ -12,7 +12,7 @@ from jax import lax
 from ppjax.core import rows, trees
 from ppjax.core.errors import PPJaxError, unknown
 from ppjax.core.node import Node, static
-from ppjax.core.trees import Array, PyTree
+from ppjax.core.trees import Array, ArrayLike, PyTree
 from ppjax.core.validation import require, require_count, require_non_negative
 
 NAMES = "ring", "path", "star", "grid", "complete", "random"
@@ -20,25 +20,58 @@ _MOST_EDGES = 10**8
 
 
 class Graph(Node):
-    """A weighted mean over each node's neighbours. Make one with `named`, `from_edges` or `from_matrix`.
+    """Who listens to whom. In any field of a `Population`, it gives each agent its neighbours' mean `statistic`.
 
-    A node with no neighbours listens to itself.
+    Make one with `named`, `from_edges` or `from_matrix`. A node with no neighbours listens to itself.
+
+    Attributes:
+        sources: Rows of neighbours, one or more for each node, padded with its own number.
+        weights: Those neighbours' weights, which sum to 1 for each node.
+        starts: Each node's first row.
+        owners: Each row's node.
+        is_plain: Whether each node has one row, and weighs all others in it alike.
+
+    Examples:
+        >>> import numpy as np
+        >>> import ppjax as pp
+        >>> print(pp.Graph.from_edges([(0, 1), (1, 2)], size=3).mean(np.array([1.0, 2.0, 7.0])))
+        [2. 4. 2.]
     """
 
-    sources: Any  # rows of neighbours, one or more for each node, padded with its own number
-    weights: Any  # of those, summing to 1 for each node
-    starts: Any  # each node's first row
-    owners: Any  # each row's node
-    is_plain: bool = static()  # whether each node has one row, and weighs all others in it alike
+    sources: ArrayLike
+    weights: ArrayLike
+    starts: ArrayLike
+    owners: ArrayLike
+    is_plain: bool = static()
 
     @classmethod
     def named(cls, name: str, size: int, degree: int = 6, seed: int = 0) -> "Graph":
-        """A ring, path, star, grid or complete graph; or a random one, with about `degree` neighbours to a node."""
+        """Make a standard graph.
+
+        Args:
+            name: "ring", "path", "star", "grid", "complete" or "random".
+            size: The number of nodes.
+            degree: About how many neighbours a node of a random graph has. It is rounded down to an even number.
+            seed: Chooses the random graph, which is always connected.
+
+        Returns:
+            The graph, with equal weights.
+        """
         return cls.from_edges(named_edges(name, size, degree, seed), size)
 
     @classmethod
-    def from_edges(cls, edges: Any, size: int, weights: Any = 1.0, directed: bool = False) -> "Graph":
-        """From pairs (i, j) of node numbers. If they are `directed`, i listens to j. Repeated pairs add up."""
+    def from_edges(cls, edges: ArrayLike, size: int, weights: ArrayLike = 1.0, directed: bool = False) -> "Graph":
+        """Make a graph from a list of its edges.
+
+        Args:
+            edges: Pairs (i, j) of node numbers, from 0. Repeated pairs add up.
+            size: The number of nodes.
+            weights: One for each edge.
+            directed: Whether i listens to j without j listening to i.
+
+        Returns:
+            The graph, with each node's weights scaled to sum to 1.
+        """
         size, pairs = require_count("size", size, most=2**31 - 1), np.asarray(edges)
         if pairs.size and (pairs.ndim != 2 or pairs.shape[1] != 2):
             raise PPJaxError(f"edges must be pairs of node numbers, but have shape {pairs.shape}")
@@ -54,8 +87,15 @@ class Graph(Node):
         return cls(*_in_rows(pairs[weights > 0, 0], pairs[weights > 0, 1], weights[weights > 0], size))
 
     @classmethod
-    def from_matrix(cls, matrix: Any) -> "Graph":
-        """From an array or a SciPy sparse matrix, whose entry (i, j) is the weight that i gives to j."""
+    def from_matrix(cls, matrix: ArrayLike) -> "Graph":
+        """Make a graph from its matrix.
+
+        Args:
+            matrix: An array or a SciPy sparse matrix, whose entry (i, j) is the weight that i gives to j.
+
+        Returns:
+            The graph, with each node's weights scaled to sum to 1.
+        """
         from scipy.sparse import coo_array  # slow to import
 
         if len(shape := np.shape(matrix)) != 2 or shape[0] != shape[1]:

@@ -23,9 +23,19 @@ class _Penalised(Node):
 
 
 class SquaredLoss(_Penalised):
-    """ℓ = ‖z − θ‖²/2 for a sample shaped like θ, and (⟨θ, x⟩ − y)²/2 for a pair z = (x, y).
+    r"""The loss for estimating a mean, or for least squares.
 
-    Either way (l2/2)·‖θ‖² is added; `l2` may hold a weight for each entry of θ.
+    $$\ell = \tfrac12 \|z - \theta\|^2 \quad \text{or} \quad \ell = \tfrac12 (\langle \theta, x \rangle - y)^2$$
+
+    The first is for a sample shaped like θ, and the second for a pair z = (x, y).
+
+    Args:
+        l2: Adds (l2/2)·‖θ‖². It may hold a weight for each entry of θ.
+
+    Examples:
+        >>> import ppjax as pp
+        >>> print(pp.SquaredLoss(l2=2)(1.0, 4.0))
+        5.5
     """
 
     def __call__(self, theta: PyTree, z: PyTree) -> Array:
@@ -36,9 +46,18 @@ class SquaredLoss(_Penalised):
 
 
 class LogisticLoss(_Penalised):
-    """ℓ = log(1 + exp⟨θ, x⟩) − y⟨θ, x⟩ + (l2/2)·‖θ‖², for z = (x, y) with y in {0, 1}.
+    r"""The loss of logistic regression, for z = (x, y) with y in {0, 1}. It accepts x where ⟨θ, x⟩ > 0.
 
-    `l2` may hold a weight for each entry of θ; a zero leaves an intercept unpenalised.
+    $$\ell = \log(1 + e^{\langle \theta, x \rangle}) - y \langle \theta, x \rangle$$
+
+    Args:
+        l2: Adds (l2/2)·‖θ‖². It may hold a weight for each entry of θ, and a zero leaves an intercept unpenalised.
+
+    Examples:
+        >>> import numpy as np
+        >>> import ppjax as pp
+        >>> print(f"{pp.LogisticLoss()(np.zeros(2), (np.ones(2), 1)):.4f}")  # log 2
+        0.6931
     """
 
     def __call__(self, theta: PyTree, z: PyTree) -> Array:
@@ -54,10 +73,17 @@ class LogisticLoss(_Penalised):
 
 
 class SoftmaxLoss(_Penalised):
-    """ℓ = −log softmax(θx)_y + (l2/2)·‖θ‖², for θ as [class, feature] and y in 0, 1, …
+    r"""The loss for several classes, with θ as [class, feature] and y in 0, 1, …
 
-    `classes` are their names, and `positive` is the one that counts as acceptance. Adding a number to every class
-    changes no prediction, so an unpenalised column's mean over the classes is pulled to zero.
+    $$\ell = -\log \operatorname{softmax}(\theta x)_y$$
+
+    Adding a number to every class changes no prediction, so an unpenalised column's mean over the classes is pulled to
+    0.
+
+    Args:
+        l2: Adds (l2/2)·‖θ‖². It may hold a weight for each feature.
+        classes: The classes' names, for tables and plots.
+        positive: The number of the class that counts as acceptance.
     """
 
     classes: tuple[str, ...] | None = static(default=None, kw_only=True)

@@ -7,18 +7,24 @@ import numpy as np
 
 from ppjax.core.errors import PPJaxError, some_of
 from ppjax.core.node import Node, as_floats, static
-from ppjax.core.trees import is_traced
+from ppjax.core.trees import ArrayLike, is_traced
 from ppjax.core.validation import require
 
 _MOST_GROUPS = 1000
 
 
 class Columns(Node):
-    """The name of each feature. In the table's own units, a feature x is `centre` + `scale`·x."""
+    """The features' names, and their units in the table that they came from.
+
+    Args:
+        names: One for each feature.
+        centre: With `scale`, what plots of agents use to show a feature x as `centre` + `scale`·x.
+        scale: A number, or one for each feature.
+    """
 
     names: tuple[str, ...] = static()
-    centre: Any = 0.0
-    scale: Any = 1.0
+    centre: ArrayLike = 0.0
+    scale: ArrayLike = 1.0
 
     def check(self) -> None:
         if isinstance(self.names, str):
@@ -31,7 +37,7 @@ class Columns(Node):
 class Groups(Node):
     """Each agent's group, as its place among `names`."""
 
-    numbers: Any
+    numbers: ArrayLike
     names: tuple[str, ...] = static()
 
     def check(self) -> None:
@@ -57,13 +63,17 @@ class Groups(Node):
 class Holdout(Node):
     """People whom the learner never sees. They are judged at their best response to θ, made as the agents make theirs.
 
-    If the agents have further `PerAgent` arrays, `traits` has these people's own, in the same order.
+    Args:
+        features: Their unmoved features, as [person, feature].
+        labels: Their labels.
+        groups: Any value for each, for held-out metrics by group.
+        traits: If the agents have more `PerAgent` arrays, these people's own, in the same order.
     """
 
-    features: Any
-    labels: Any
-    groups: Any = dataclasses.field(default=None, kw_only=True)
-    traits: tuple[Any, ...] = dataclasses.field(default=(), kw_only=True)
+    features: ArrayLike
+    labels: ArrayLike
+    groups: ArrayLike = dataclasses.field(default=None, kw_only=True)
+    traits: tuple[ArrayLike, ...] = dataclasses.field(default=(), kw_only=True)
 
     def __post_init__(self) -> None:
         vars(self)["groups"] = None if self.groups is None else Groups.of(self.groups)

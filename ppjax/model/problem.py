@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -13,7 +13,7 @@ from ppjax.core import random, trees
 from ppjax.core.errors import PPJaxError
 from ppjax.core.node import Node, as_floats
 from ppjax.core.precision import under_transformation
-from ppjax.core.trees import Array, PyTree
+from ppjax.core.trees import Array, ArrayLike, PyTree
 from ppjax.core.validation import require
 from ppjax.model.agents.nodes import Network, Nodes
 from ppjax.model.agents.protocol import Chain, Population
@@ -29,17 +29,30 @@ class StablePoint(Node):
 
 
 class OptimalPoint(Node):
-    """As a target: θ_PO, solved for before the run."""
+    """As a problem's `target`, asks for errors to be measured from θ_PO, which `optimal_point` solves for first.
+
+    That suits learners that allow for their own effect on the data. In a game it is the social optimum.
+    """
 
 
 class NashPoint(Node):
-    """As a target: a game's Nash point, solved for before the run."""
+    """As a game's `target`, asks for errors to be measured from its Nash point, which `nash_point` solves for first.
+
+    That suits players that allow for their own effect on the data.
+    """
 
 
 class Nearest(Node):
-    """As a target: whichever of a list of `points` θ is nearest to at each step."""
+    """As a problem's `target`, whichever of some points θ is nearest to at each step.
 
-    points: Any
+    A run does this by itself if its replicates end at several stable points, but not under your own `jit`, `grad` or
+    `vmap`.
+
+    Args:
+        points: A list of points, each shaped as θ is.
+    """
+
+    points: Sequence[PyTree]
 
     def to(self, theta: PyTree) -> PyTree:
         def nearer(a: PyTree, b: PyTree) -> PyTree:
@@ -49,7 +62,14 @@ class Nearest(Node):
 
 
 class Census(NamedTuple):
-    """In place of a batch: samples that each count by a weight. `Problem.batch_loss` takes either."""
+    """Everyone in a population, as a learner that asks for a census sees them in place of a batch.
+
+    `Problem.batch_loss` takes either.
+
+    Attributes:
+        samples: Each agent's sample, with a leading axis of agents.
+        weights: Each one's presence.
+    """
 
     samples: PyTree
     weights: Array
@@ -58,25 +78,36 @@ class Census(NamedTuple):
 class Problem(Node):
     """What is learnt, and from whom.
 
-    `loss(theta, z)` scores one sample. θ starts at `theta0`, which may be any pytree.
-    `projection(theta)` maps onto the allowed models; the learner and the solvers both obey it.
-    `constraints(theta)` gives numbers that must be at most 0; the solvers and `PrimalDual` obey them.
-    `target` is θ_PS by default; it may also be `OptimalPoint()`, a point, the `Nearest` of several, a function of
-    the step k, or None.
+    Args:
+        loss: A function `loss(theta, z)` that scores one sample, written in `jax.numpy`.
+        agents: A `Chain`, a `Population`, or `Nodes`. Wrap a distribution map in `Immediate`.
+        theta0: The first model. It may be any pytree of arrays.
+        projection: A function that maps θ onto the allowed models. Learners and solvers both obey it.
+        target: What the squared error is measured from. By default it is θ_PS. It may be `OptimalPoint()`,
+            `NashPoint()`, a point, the `Nearest` of several, a function of the step k, or None.
+        score: For metrics of people: a function `score(theta, x)` that is positive where x is accepted, or gives a
+            score for each class. The built-in classifiers' losses have their own.
+        columns: The features' names, or `Columns`.
+        groups: Any value for each agent, for metrics by group.
+        holdout: People whom the learner never sees, for held-out metrics.
+        constraints: A function of θ whose values must be at most 0. The solvers and `PrimalDual` obey it.
 
-    The rest serve the metrics. `score(theta, x)` accepts x where it is positive, or gives a score for each class;
-    the built-in classifiers' losses have their own. `columns` names the features, `groups` holds any value for each
-    agent, and `holdout` is a `Holdout`.
+    Examples:
+        >>> import ppjax as pp
+        >>> agents = pp.Immediate(pp.Gaussian(mean=1.0, shift=0.5))
+        >>> problem = pp.Problem(lambda theta, z: (theta - z) ** 2, agents, theta0=0.0)
+        >>> print(f"{pp.stable_point(problem).theta:.2f}")
+        2.00
     """
 
     loss: Callable[[PyTree, PyTree], Array]
     agents: Chain | Population | Network
     theta0: PyTree
     projection: Callable[[PyTree], PyTree] | None = dataclasses.field(default=None, kw_only=True)
-    target: Any = dataclasses.field(default_factory=StablePoint, kw_only=True)
+    target: PyTree = dataclasses.field(default_factory=StablePoint, kw_only=True)
     score: Callable[[PyTree, PyTree], Array] | None = dataclasses.field(default=None, kw_only=True)
-    columns: Any = dataclasses.field(default=None, kw_only=True)
-    groups: Any = dataclasses.field(default=None, kw_only=True)
+    columns: ArrayLike = dataclasses.field(default=None, kw_only=True)
+    groups: ArrayLike = dataclasses.field(default=None, kw_only=True)
     holdout: Holdout | None = dataclasses.field(default=None, kw_only=True)
     constraints: Callable[[PyTree], Array] | None = dataclasses.field(default=None, kw_only=True)
 

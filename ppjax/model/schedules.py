@@ -1,14 +1,33 @@
 """Step sizes whose constants are leaves. As in optax, the argument counts finished steps: k − 1."""
 
+from collections.abc import Callable
+from typing import TypeAlias
+
 import jax.numpy as jnp
 
 from ppjax.core.node import Node
 from ppjax.core.trees import Array, Scalar
 from ppjax.core.validation import require, require_non_negative
 
+StepSize: TypeAlias = Scalar | Callable[[Array], Array] | None
+
 
 class InverseTime(Node):
-    """γ_k = c0/(c1 + k), for k = 1, 2, …"""
+    r"""The step size that gives an error of O(1/k), once c0 exceeds 1/(2μ̃).
+
+    $$\gamma_k = \frac{c_0}{c_1 + k}, \quad k = 1, 2, \ldots$$
+
+    As an optax schedule is, it is called with the number of finished steps, k − 1.
+
+    Args:
+        c0: The scale.
+        c1: The delay, which keeps the first steps small.
+
+    Examples:
+        >>> import ppjax as pp
+        >>> print(pp.InverseTime(c0=5, c1=19)(0))
+        0.25
+    """
 
     c0: Scalar
     c1: Scalar = 0.0
@@ -22,7 +41,18 @@ class InverseTime(Node):
 
 
 class PowerLaw(InverseTime):
-    """γ_k = c0/(c1 + k)^power."""
+    r"""A step size that falls as any power of k.
+
+    $$\gamma_k = \frac{c_0}{(c_1 + k)^p}$$
+
+    Args:
+        power: The exponent p.
+
+    Examples:
+        >>> import ppjax as pp
+        >>> print(pp.PowerLaw(c0=1, c1=15, power=0.5)(0))
+        0.25
+    """
 
     power: Scalar = 0.5
 

@@ -1,25 +1,24 @@
 """Built-in utilities. Any function `utility(x, base, y, theta)` that returns a scalar works as well."""
 
 import dataclasses
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 
 from ppjax.core import trees
 from ppjax.core.node import Node, static
-from ppjax.core.trees import Array, PyTree, Scalar
-from ppjax.core.validation import require, require_non_negative
+from ppjax.core.trees import Array, ArrayLike, PyTree, Scalar
+from ppjax.core.validation import require_non_negative, require_positive
 from ppjax.model.losses import class_scores, of_class
 
 
 class _CostlyMoves(Node):
     eps: Scalar
-    weights: Any = dataclasses.field(default=None, kw_only=True)  # of each column in the cost, if not 1
+    weights: ArrayLike = dataclasses.field(default=None, kw_only=True)  # of each column in the cost, if not 1
 
     def check(self) -> None:
         require_non_negative("eps", self.eps)
-        require("weights", self.weights, "finite and above 0", lambda weight: weight > 0)
+        require_positive("weights", self.weights)
 
     def cost(self, x: Array, base: Array) -> Array:
         """Σ wⱼ(xⱼ − x̄ⱼ)²/(2ε). At ε = 0 it is huge but finite, so that agents stay put without NaNs."""
@@ -42,14 +41,37 @@ class LinearGain(_CostlyMoves):
 
 
 class QuadraticUtility(LinearGain):
-    """U_q = ⟨θ, x⟩ − ‖x − x̄‖²/(2ε). Every agent gains from a higher score. `weights` scale each column's cost."""
+    r"""The paper's U_q: every agent gains from a higher score, and its best response is x̄ + εθ.
+
+    $$U = \langle \theta, x \rangle - \frac{\|x - \bar x\|^2}{2 \varepsilon}$$
+
+    Args:
+        eps: ε, which is how cheap it is to move. At 0, nobody does.
+        weights: Each column's weight in the cost, if it is not 1.
+
+    Examples:
+        >>> import ppjax as pp
+        >>> print(pp.QuadraticUtility(eps=0.5)(x=2.0, base=1.0, y=0, theta=3.0))
+        5.0
+
+    References:
+        Li and Wai, *State Dependent Performative Prediction with Stochastic Approximation*, 2022.
+    """
 
     def slope(self, y: Array, theta: PyTree) -> Array:
         return theta
 
 
 class ClassUtility(LinearGain):
-    """U_q for several classes: ⟨θ_c, x⟩ − ‖x − x̄‖²/(2ε), where c is the `wanted` class, or else the agent's own."""
+    r"""`QuadraticUtility` for several classes: an agent gains from a higher score for a class c.
+
+    $$U = \langle \theta_c, x \rangle - \frac{\|x - \bar x\|^2}{2 \varepsilon}$$
+
+    Args:
+        eps: ε, which is how cheap it is to move.
+        weights: Each column's weight in the cost, if it is not 1.
+        wanted: The class c that everyone wants. By default, each wants its own.
+    """
 
     wanted: int | None = static(default=None, kw_only=True)
 
@@ -58,7 +80,19 @@ class ClassUtility(LinearGain):
 
 
 class LogisticUtility(_CostlyMoves):
-    """U_lg = y⟨θ, x⟩ − log(1 + exp⟨θ, x⟩) − ‖x − x̄‖²/(2ε). Agents gain from being classified rightly."""
+    r"""The paper's U_lg: agents gain from being classified rightly. The best response is found numerically.
+
+    $$
+    U = y \langle \theta, x \rangle - \log(1 + e^{\langle \theta, x \rangle}) - \frac{\|x - \bar x\|^2}{2 \varepsilon}
+    $$
+
+    Args:
+        eps: ε, which is how cheap it is to move. At 0, nobody does.
+        weights: Each column's weight in the cost, if it is not 1.
+
+    References:
+        Li and Wai, *State Dependent Performative Prediction with Stochastic Approximation*, 2022.
+    """
 
     def __call__(self, x: Array, base: Array, y: Array, theta: PyTree) -> Array:
         score = trees.dot(theta, x)
@@ -66,7 +100,14 @@ class LogisticUtility(_CostlyMoves):
 
 
 class SoftmaxUtility(_CostlyMoves):
-    """U_lg for several classes: log softmax(θx)_y − ‖x − x̄‖²/(2ε)."""
+    r"""`LogisticUtility` for several classes: agents gain from being classified rightly.
+
+    $$U = \log \operatorname{softmax}(\theta x)_y - \frac{\|x - \bar x\|^2}{2 \varepsilon}$$
+
+    Args:
+        eps: ε, which is how cheap it is to move.
+        weights: Each column's weight in the cost, if it is not 1.
+    """
 
     def __call__(self, x: Array, base: Array, y: Array, theta: PyTree) -> Array:
         return of_class(jax.nn.log_softmax(class_scores(theta, x)), y) - self.cost(x, base)

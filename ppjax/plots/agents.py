@@ -13,7 +13,7 @@ from matplotlib.lines import Line2D
 
 from ppjax.core.errors import PPJaxError
 from ppjax.core.precision import entry_point
-from ppjax.core.trees import Array, PyTree
+from ppjax.core.trees import Array, PyTree, Seed
 from ppjax.core.validation import require_count
 from ppjax.engine.saving import saved_steps
 from ppjax.model.losses import SoftmaxLoss
@@ -29,18 +29,30 @@ _MOST_PANELS, _MOST_FRAMES = 8, 200  # for one experiment
 
 def plot_agents(
     experiments: Experiments,
-    x: Any,
-    y: Any,
+    x: str | int,
+    y: str | int,
     *,
     steps: int,
     save_at: Iterable[int] | None = None,
-    seed: Any = 0,
+    seed: Seed = 0,
     start: int = 0,
 ) -> Figure:
-    """Up to 300 agents in the features named `x` and `y`, each with its move so far, in a panel for each of `save_at`.
+    """Draw up to 300 agents and their moves against the decision boundary, in a panel for each of a few steps.
 
-    It simulates the first replicate that `run` would. Several `experiments`, by name, get a row each. The boundary
-    is for an agent whose other features are at their mean; each marker is filled if that agent is itself accepted.
+    It simulates the first replicate that `run` would. The boundary is that of an agent whose other features are at
+    their mean, and a marker is filled if that agent is itself accepted.
+
+    Args:
+        experiments: One whose agents are a table's rows; or up to six by name, which get a row each.
+        x: The feature along the horizontal axis, by name, or by number if the columns have no names.
+        y: The feature along the vertical axis.
+        steps: The last step.
+        save_at: The other steps to draw. By default there are two early ones.
+        seed: As for `run`.
+        start: As for `run`.
+
+    Returns:
+        A matplotlib figure.
     """
     fallback = {start + round((require_count("steps", steps) - start) * share) for share in (0.001, 0.03)} - {start}
     stops = _stops(steps, sorted(fallback) if save_at is None else save_at, start, _MOST_PANELS)
@@ -53,15 +65,28 @@ def plot_agents(
 
 def animate_agents(
     experiments: Experiments,
-    x: Any,
-    y: Any,
+    x: str | int,
+    y: str | int,
     *,
     steps: int,
     save_at: Iterable[int] | None = None,
-    seed: Any = 0,
+    seed: Seed = 0,
     start: int = 0,
 ) -> FuncAnimation:
-    """`plot_agents` with a frame for each saved step. `.save("agents.gif", writer="pillow")` writes it."""
+    """Animate `plot_agents`, with a frame for each saved step.
+
+    Args:
+        experiments: One whose agents are a table's rows; or up to six by name, which get a panel each.
+        x: The feature along the horizontal axis.
+        y: The feature along the vertical axis.
+        steps: The last step.
+        save_at: The other steps to draw, up to 200. By default, about ten to a decade.
+        seed: As for `run`.
+        start: As for `run`.
+
+    Returns:
+        A matplotlib animation, which `.save("agents.gif", writer="pillow")` writes.
+    """
     stops = _stops(steps, save_at, start, _MOST_FRAMES)
     scenes = _scenes(experiments, (x, y), stops, seed, start)
     panels = new_panels(len(scenes))
@@ -115,7 +140,7 @@ class _Scene:
         ax.set_title(as_plain(", ".join(filter(None, [self.title, f"k = {step:,}"]))), fontsize="medium")
 
 
-def _scenes(experiments: Experiments, names: tuple[Any, Any], stops: list[int], seed: Any, start: int) -> list[_Scene]:
+def _scenes(experiments: Experiments, names: tuple[Any, Any], stops: list[int], seed: Seed, start: int) -> list[_Scene]:
     movements = follow(experiments, names, [start, *stops], True, key=seed, start=start)
     if len({*next(iter(movements.values())).places}) == 1:
         raise PPJaxError("a plot of agents needs two different features")

@@ -12,6 +12,7 @@ from ppjax.analysis.costs import UNITS
 from ppjax.analysis.results import Result
 from ppjax.analysis.statistics import CONFIDENCE
 from ppjax.core.errors import unknown
+from ppjax.core.trees import ArrayLike
 from ppjax.plots.factors import Design, Factor
 from ppjax.plots.figures import as_plain, label_panels, new_panels
 from ppjax.plots.scales import axis_label, is_logarithmic
@@ -28,7 +29,7 @@ def plot(
     metric: str | None = None,
     *,
     against: str | None = None,
-    overlays: Mapping[str, Any] | None = None,
+    overlays: Mapping[str, ArrayLike] | None = None,
     title: str | None = None,
     ax: Axes | None = None,
     name: str | None = None,
@@ -39,13 +40,31 @@ def plot(
     color: str | None = None,
     panels: str | None = None,
 ) -> Figure:
-    """A metric's mean and confidence band, for each sweep point and each of its `entries`: by default the ten largest.
+    """Draw a metric's mean and confidence band, for each sweep point and each of its entries.
 
-    It is drawn `against` steps, samples, rounds or deployments, or at the last step against a swept key.
-    With `quantiles`, it is the median and the band between those. `scale` is "linear" or "log".
-    `color` and `panels` each name a swept key, or "group", "column" or "class", to be told apart that way.
-    `overlays` are further curves shaped like `result.mse`, such as a prediction, by their labels.
-    To compare results, draw each on the same `ax` with its own `name`. An empty `title` leaves the figure with none.
+    Args:
+        result: From `run`, `simulate` or `load`.
+        metric: The name of one that was saved. By default, the first.
+        against: "steps", "samples", "rounds" or "deployments"; or a swept key, to draw the last step against.
+        overlays: More curves shaped like `result.mse`, such as a prediction, by their labels.
+        title: What the heading starts with. If it is empty, the figure has none.
+        ax: Axes to draw on, in place of a new figure.
+        name: This result's label, where several share one `ax`.
+        confidence: The band's level.
+        quantiles: Two levels over the replicates. The median is then drawn, with the band between them.
+        entries: The groups or columns to draw. By default, the ten largest.
+        scale: "linear" or "log".
+        color: What the colours tell apart: a swept key, or "group", "column" or "class".
+        panels: What gets a panel each, likewise.
+
+    Returns:
+        A matplotlib figure.
+
+    Examples:
+        >>> import ppjax as pp
+        >>> figure = pp.plot(pp.run(pp.presets.gaussian, sweep={"rho": [1, 0.1]}, steps=1000))
+        >>> figure.axes[0].get_legend_handles_labels()[1][:2]
+        ['rho=1', 'rho=0.1']
     """
     metric, against = metric or result.metrics[0], against or result.unit
     if against not in (*result.sweep, *UNITS):

@@ -9,6 +9,7 @@ from matplotlib.lines import Line2D
 
 from ppjax.analysis.costs import UNITS
 from ppjax.core.errors import PPJaxError
+from ppjax.core.trees import Seed
 from ppjax.engine.saving import saved_steps
 from ppjax.model.people import Groups
 from ppjax.plots.factors import Factor
@@ -18,10 +19,20 @@ from ppjax.plots.movement import Experiments, Movement, follow
 _MOST_GROUPS = 8
 
 
-def plot_feature(experiments: Experiments, name: Any, *, steps: int, seed: Any = 0, start: int = 0) -> Figure:
-    """One feature's median, quartiles and 5th and 95th percentiles over time, in each group or else for each label.
+def plot_feature(experiments: Experiments, name: str | int, *, steps: int, seed: Seed = 0, start: int = 0) -> Figure:
+    """Draw one feature's median, quartiles and tails over time, in each group or else for each label.
 
-    It simulates the first replicate that `run` would. Several `experiments`, by name, get a row each.
+    It simulates the first replicate that `run` would.
+
+    Args:
+        experiments: One whose agents are a table's rows; or up to six by name, which get a row each.
+        name: The feature, by name, or by number if the columns have no names.
+        steps: The last step.
+        seed: As for `run`.
+        start: As for `run`.
+
+    Returns:
+        A matplotlib figure.
     """
     movements = follow(experiments, [name], saved_steps(steps, None, start), False, key=seed, start=start)
     groups = [it.experiment.problem.groups or _by_label(it) for it in movements.values()]

@@ -28,7 +28,18 @@ def heat_map(
     entries: Sequence[str] | None = None,
     scale: str | None = None,
 ) -> Figure:
-    """A metric's mean at the last step, with a panel for each of its `entries`. Grey cells are not finite."""
+    """Draw a metric's mean at the last step, over a sweep of two keys. Grey cells are not finite.
+
+    Args:
+        result: A sweep over exactly two keys.
+        metric: The name of one that was saved. By default, the first.
+        ax: Axes to draw on, in place of a new figure.
+        entries: The groups or columns that get a panel each.
+        scale: "linear" or "log", for the colours.
+
+    Returns:
+        A matplotlib figure.
+    """
     if len(result.axes) != 2:
         raise PPJaxError(f"a heat map needs a sweep over two keys, but this one is over {len(result.axes)}")
     summary = summarise(result, metric := metric or result.metrics[0], CONFIDENCE, None, entries)

@@ -22,10 +22,21 @@ from ppjax.tracing import compiling
 def plot_risk(
     problem: Problem, paths: Result | Mapping[str, Result] | None = None, *, ax: Axes | None = None
 ) -> Figure:
-    """The loss of model θ₁ on the data that deploying θ₂ brings about. V(θ) lies along the diagonal.
+    """Draw the loss of model θ₁ on the data that deploying θ₂ brings about, with θ_PS, θ_PO and learners' paths.
 
-    `paths` are results that saved the metrics "theta" and "deployed": a sweep, or several by name.
-    A θ of several entries is shown along the line from θ_PS (at 0) to θ_PO (at 1).
+    The performative risk lies along the diagonal. A θ of several entries is shown along the line from θ_PS, at 0, to
+    θ_PO, at 1.
+
+    Args:
+        problem: One whose agents have a `distribution()`.
+        paths: Results that saved the metrics "theta" and "deployed": a sweep, or several by name.
+        ax: Axes to draw on, in place of a new figure.
+
+    Returns:
+        A matplotlib figure.
+
+    References:
+        Sanguino et al., 2025, who draw this decoupled risk.
     """
     with jax.enable_x64(True):
         stable, optimal = (np.asarray(trees.flatten(solve(problem).theta)) for solve in (stable_point, optimal_point))

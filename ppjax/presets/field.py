@@ -8,8 +8,8 @@ from jax.tree_util import Partial
 
 from ppjax.core import trees
 from ppjax.core.errors import PPJaxError
-from ppjax.core.trees import Array, PyTree
-from ppjax.core.validation import require, require_count, require_non_negative
+from ppjax.core.trees import Array, ArrayLike, PyTree
+from ppjax.core.validation import require_count, require_non_negative, require_positive
 from ppjax.model.agents.chains import Immediate
 from ppjax.model.agents.gaussian_chains import GradualMean
 from ppjax.model.distributions.gaussian import Gaussian
@@ -84,7 +84,7 @@ def pricing(*, eps: float = 1.5, d: int = 5, sigma: float = 1.0, budget: float |
     problem = _problem(_lost_revenue, law, np.zeros(int(d)), 0, 5)
     if budget is None:
         return Setup(problem, **at_rate(eps, 0.1), radius=1.0)
-    require("budget", budget, "finite and above 0", lambda value: value > 0)
+    require_positive("budget", budget)
     slowest = trees.namespace(eps).minimum(eps / 2, d / (2 * eps + 1e-9))  # of the prices' sum with its multiplier
     constrained = problem.replace(constraints=Partial(_overspent, budget))
     return Setup(constrained, **at_rate(slowest, 0.1), radius=1.0, defaults={"learner": "primal_dual"})
@@ -100,7 +100,7 @@ def ridge(*, eps: float = 5 / 3, l2: float = 10 / 3, sigma: float = 2.033) -> Se
 
 
 @_benchmark
-def regression(*, d: int = 20, eps: float = 1.0, variances: Any = 1.0, sigma: float = 0.1) -> Setup:
+def regression(*, d: int = 20, eps: float = 1.0, variances: ArrayLike = 1.0, sigma: float = 0.1) -> Setup:
     """Least squares with x ∼ N(0, diag(variances)) and y = βᵀx + eps·βᵀθ + N(0, sigma²), where β = 1/√d."""
     d = require_count("d", d, most=300)
     beta, variances = np.full(d, d**-0.5), entries("variances", variances, d)
@@ -114,7 +114,9 @@ def regression(*, d: int = 20, eps: float = 1.0, variances: Any = 1.0, sigma: fl
 
 
 @preset(steps=100_000, replicates=100)
-def gradual(*, A: Any = (-0.4, -0.6, -0.8, -1.0, -1.2), b: Any = 2.0, sigma: float = 0.1, delta: float = 0.1) -> Setup:
+def gradual(
+    *, A: ArrayLike = (-0.4, -0.6, -0.8, -1.0, -1.2), b: ArrayLike = 2.0, sigma: float = 0.1, delta: float = 0.1
+) -> Setup:
     """ℓ = −θᵀz, about a mean that moves a share delta of the way to Aθ + b each round. A may be its diagonal."""
     slope = np.ones(1) * numbers("A", A)
     if not slope.size or slope.shape[1:] not in ((), slope.shape[:1]):

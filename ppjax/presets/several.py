@@ -8,7 +8,7 @@ from jax.tree_util import Partial
 
 from ppjax.core import trees
 from ppjax.core.errors import PPJaxError
-from ppjax.core.trees import Array
+from ppjax.core.trees import Array, ArrayLike
 from ppjax.core.validation import require, require_count, require_non_negative
 from ppjax.model.agents.chains import Immediate
 from ppjax.model.agents.markets import ByShare, Switchers
@@ -28,7 +28,12 @@ def _lost_profits(l2: Array, penalty: Array, theta: Array, z: Array) -> Array:
 
 @preset(steps=100_000, replicates=100)
 def game(
-    *, means: Any = (10, 8), M: Any = ((-2, 1), (0.5, -1.5)), l2: float = 1.0, sigma: float = 1.0, penalty: float = 0.0
+    *,
+    means: ArrayLike = (10, 8),
+    M: ArrayLike = ((-2, 1), (0.5, -1.5)),
+    l2: float = 1.0,
+    sigma: float = 1.0,
+    penalty: float = 0.0,
 ) -> Setup:
     """Player i loses −θᵢzᵢ + l2·θᵢ²/2 + penalty·Σⱼ(θᵢ − θⱼ)²/2, where z ∼ N(means + Mθ, sigma²)."""
     size, slope = len(means := vector("means", means)), vector("M", M, flattened=True)
@@ -81,11 +86,11 @@ def _mean_at_nodes(eps: Any, means: Any, sigma: float, nodes: int | None, weight
 @preset(steps=100_000, replicates=100, metrics=("disagreement",))
 def consensus(
     *,
-    eps: Any = (0.2, 0.6, 1.2, 1.2),
-    means: Any = None,
+    eps: ArrayLike = (0.2, 0.6, 1.2, 1.2),
+    means: ArrayLike = None,
     sigma: float = 1.0,
     nodes: int | None = None,
-    weights: Any = None,
+    weights: ArrayLike = None,
 ) -> Setup:
     """DSGD on a ring, where node i has ℓ = (θ − z)²/2 and z ∼ N(means[i] + eps[i]·θ, sigma²). The means are 1, 2, …"""
     return _mean_at_nodes(eps, means, sigma, nodes, weights, "dsgd")
@@ -94,18 +99,18 @@ def consensus(
 @preset(steps=100_000, replicates=100)
 def federated(
     *,
-    eps: Any = (0.2, 0.6, 1.2, 1.2),
-    means: Any = None,
+    eps: ArrayLike = (0.2, 0.6, 1.2, 1.2),
+    means: ArrayLike = None,
     sigma: float = 1.0,
     nodes: int | None = None,
-    weights: Any = None,
+    weights: ArrayLike = None,
 ) -> Setup:
     """FedAvg on the nodes of consensus."""
     return _mean_at_nodes(eps, means, sigma, nodes, weights, "fedavg")
 
 
 @preset(steps=500, replicates=2, metrics=("theta", "loss", "shares"))
-def market(*, tastes: Any = (0, 1, 2.5), players: int = 2, eta: float = 5.0) -> Setup:
+def market(*, tastes: ArrayLike = (0, 1, 2.5), players: int = 2, eta: float = 5.0) -> Setup:
     """Players from θ = 0.5 to 2 refit on their users, whose loss is (θ − taste)² and who drift to the best."""
     users = Switchers(vector("tastes", tastes), trees.squared_distance, eta)
     size = require_count("players", players, most=MOST_PLAYERS)

@@ -1,7 +1,5 @@
 """Problems whose agents jump, improve, borrow, leave and talk. docs/agents.md lists their known answers."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -11,8 +9,8 @@ from scipy.special import ndtri
 from ppjax.core import rows, trees
 from ppjax.core.errors import PPJaxError
 from ppjax.core.precision import entry_point
-from ppjax.core.trees import Array
-from ppjax.core.validation import require, require_count, require_non_negative
+from ppjax.core.trees import Array, ArrayLike
+from ppjax.core.validation import require, require_count, require_non_negative, require_positive
 from ppjax.model import graphs
 from ppjax.model.agents.borrowers import Borrowers
 from ppjax.model.agents.chains import Immediate
@@ -58,7 +56,7 @@ def threshold(*, cost: float = 1.0, noise: float = 0.0) -> Setup:
 
 
 @preset(steps=100_000, replicates=100, metrics=("improvement", "gaming"))
-def causal(*, beta: Any = (1, 0), effort: Any = 1.0, confounding: Any = (0, 1)) -> Setup:
+def causal(*, beta: ArrayLike = (1, 0), effort: ArrayLike = 1.0, confounding: ArrayLike = (0, 1)) -> Setup:
     """Least squares, where x = N(0, I) + confounding·u + effort·θ and then y = βᵀx + u. effort may be a matrix G."""
     size, effort = len(beta := vector("beta", beta)), vector("effort", effort, flattened=True)
     effort = effort.reshape(size, size) if len(effort) == size**2 else np.eye(size) * entries("effort", effort, size)
@@ -82,8 +80,8 @@ def _lost_profit(theta: Array, z: tuple[Array, Array]) -> Array:
 def lending(
     *,
     m: int = 2000,
-    repayment: Any = _REPAYMENT,
-    levels: Any = _GROUPS,
+    repayment: ArrayLike = _REPAYMENT,
+    levels: ArrayLike = _GROUPS,
     interest: float = 1.0,
     rise: int = 1,
     fall: int = 1,
@@ -116,12 +114,12 @@ def _group_risk(variance: Array, theta: Array, centre: Array) -> Array:
 
 @preset(steps=3000, replicates=2, metrics=("theta", "presence_by_group"))
 def retention(
-    *, variance: float = 0.1, centres: Any = (1, -1), sizes: Any = (110, 100), arrivals: Any = 100.0
+    *, variance: float = 0.1, centres: ArrayLike = (1, -1), sizes: ArrayLike = (110, 100), arrivals: ArrayLike = 100.0
 ) -> Setup:
     """Refits on groups z ∼ N(centre, variance) with ℓ = (θ − z)², of which a share exp(−risk/2) stays each round."""
-    require("variance", variance, "finite and above 0", lambda value: value > 0)
+    require_positive("variance", variance)
     count, risk = len(centres := vector("centres", centres)), Partial(_group_risk, variance)
-    require("sizes", sizes := entries("sizes", sizes, count), "finite and above 0", lambda size: size > 0)
+    require_positive("sizes", sizes := entries("sizes", sizes, count))
     agents = Retention(centres, risk, PerAgent(entries("arrivals", arrivals, count)), PerAgent(sizes))
     problem = Problem(risk, agents, sizes @ centres / sizes.sum(), groups=np.arange(count))
     return Setup(problem, **at_rate(0.1, 0.05), radius=0.2, mu=2.0, margin=0.1, L=2.0, defaults=_EXACT_REFITS)
@@ -149,7 +147,7 @@ def opinions(
     m: int = 3,
     graph: str = "path",
     degree: int = 6,
-    views: Any = None,
+    views: ArrayLike = None,
     peers: float = 0.5,
     trust: float = 0.5,
     personal: bool = True,

@@ -46,11 +46,18 @@ def _outside_constraint(now: Snapshot) -> Array:
 
 @entry_point
 def check_contract(experiment: Experiment, *, steps: int = 60, engine: str = "auto") -> None:
-    """Raise `AssertionError` unless the learner and the agents work with every part of ppjax.
+    """Check that a learner or agents of your own work with every part of ppjax.
 
-    That is: float64 state, finite iterates, deployments inside the constraint, the same bits after
-    resuming, no recompilation when numbers change, and the same path in the scan engine
-    under `jit` and `vmap`.
+    That takes float64 state, finite iterates, deployments inside the projection, the same bits after resuming, no
+    recompilation when numbers change, and the same path in the scan engine under `jit` and `vmap`.
+
+    Args:
+        experiment: Any that uses the part.
+        steps: How long each trial runs.
+        engine: With "kernel", a step that the kernel cannot take is refused too.
+
+    Raises:
+        AssertionError: If one of those fails. The message says which.
     """
     experiment = experiment.replace(problem=experiment.problem.replace(target=None))
     metrics, replicates = {"theta": "theta", "outside": Running(_outside_constraint)}, 3

@@ -10,13 +10,14 @@ import jax
 import numpy as np
 
 from ppjax.analysis.metrics import Metrics, named
-from ppjax.analysis.results import Result
+from ppjax.analysis.results import Result, Swept
 from ppjax.core.errors import PPJaxError
 from ppjax.core.interrupts import stopping_on
 from ppjax.core.machine import default_workers
 from ppjax.core.precision import under_transformation
 from ppjax.core.streams import seed_words
-from ppjax.core.validation import require, require_count
+from ppjax.core.trees import Seed
+from ppjax.core.validation import require_count, require_positive
 from ppjax.engine.layout import require_engine
 from ppjax.engine.limits import MOST_REPLICATES
 from ppjax.engine.saving import saved_steps
@@ -31,12 +32,12 @@ from ppjax.runner.sweeps import Grid
 
 def run(
     experiment: Experiment | Callable[..., Experiment],
-    seed: Any = 0,
+    seed: Seed = 0,
     *,
     steps: int,
     replicates: int = 20,
-    settings: Mapping[str, Any] | None = None,
-    sweep: Mapping[str, Iterable[Any]] | None = None,
+    settings: Mapping[str, object] | None = None,
+    sweep: Mapping[str, Iterable[Swept]] | None = None,
     save_at: Iterable[int] | None = None,
     metrics: Metrics = (),
     quantiles: Iterable[float] = (),
@@ -50,20 +51,45 @@ def run(
     progress: bool = True,
     on_result: Callable[[Result], None] | None = None,
 ) -> Result:
-    """Simulate on all cores, devices and hosts, with the draws that `simulate` would make.
+    """Simulate many replicates on all cores, devices and hosts, with sweeps, progress and checkpoints.
 
-    `experiment` is an `Experiment`, or a preset or function that builds one from `settings`.
-    `sweep` gives lists of values for more of its keys; every combination is run on shared draws.
-    With `precision`, replicates are added until the last error's relative standard error is that
-    small, up to `replicates`. With `out`, the run is checkpointed in that folder, resumes from it,
-    and leaves its results there, plotted `against` any unit or swept key, and with any `quantiles`
-    over the replicates. `on_result` is called before those files are written. `per` is what `steps`
-    and `save_at` count: steps, samples, rounds or deployments. A sweep over `learner` counts samples
-    by default. `engine` is "kernel", "scan", or "auto" for the faster; both make the same draws.
+    It makes the draws that `simulate` would. It is host code, so under `jit`, `grad` or `vmap`, use `simulate`.
+
+    Args:
+        experiment: An `Experiment`, or a preset or any function that builds one from keywords.
+        seed: An integer or a JAX key.
+        steps: How long to run, in the unit `per`.
+        replicates: The number of independent runs; with a `precision`, the most.
+        settings: Keywords for the preset or function.
+        sweep: Lists of values for more of its keywords. Every combination is run, on shared draws.
+        save_at: The steps to save besides the last. By default, 0 and about ten to a decade.
+        metrics: What to save besides the squared error: names, or a dictionary of names and functions of a `Snapshot`.
+        quantiles: Levels over the replicates, to add to the files in `out`.
+        precision: Add replicates until the last error's relative standard error is this small.
+        out: A folder for checkpoints, tables and plots. The same call resumes from it, and a longer one extends it.
+        per: What `steps` and `save_at` count: "steps", "samples", "rounds" or "deployments". By default it is steps, or
+            samples in a sweep over `learner`.
+        against: The horizontal axis of the plots in `out`: one of those units, or a swept key.
+        start: The number of updates counted as done already, which shifts the step sizes.
+        engine: "kernel", "scan", or "auto" for the faster. They make the same draws.
+        workers: The number of threads. By default, one for each core that this process may use.
+        progress: Whether to show a bar once the run has taken a second.
+        on_result: Called with the result before the files in `out` are written.
+
+    Returns:
+        A `Result`, whose arrays have a leading axis for each swept key.
+
+    Examples:
+        >>> import ppjax as pp
+        >>> result = pp.run(pp.presets.gaussian, sweep={"sigma": [5, 50]}, steps=1000, save_at=[10, 100])
+        >>> result.mse.shape
+        (2, 3)
+        >>> print(result.select(sigma=5).mse[-1] < result.select(sigma=50).mse[-1])
+        True
     """
     if under_transformation():
         raise PPJaxError("pp.run is host code; under jit, grad or vmap, use pp.simulate")
-    require("precision", precision, "above 0", lambda value: value > 0)
+    require_positive("precision", precision)
     with jax.enable_x64(True), stopping_on(signal.SIGINT):
         request = Request(
             as_grid(experiment, settings or {}, sweep or {}),

@@ -9,6 +9,7 @@ import numpy as np
 import optax
 from tqdm import trange
 
+from ppjax.analysis.snapshot import Metric, Running
 from ppjax.analysis.statistics import Estimate, estimate
 from ppjax.core.errors import PPJaxError
 from ppjax.core.precision import entry_point
@@ -67,18 +68,40 @@ def tune(
     *,
     steps: int,
     replicates: int = 256,
-    settings: Mapping[str, Any] | None = None,
-    metric: Any = "mse",
+    settings: Mapping[str, object] | None = None,
+    metric: str | Metric | Running = "mse",
     maximize: bool | None = None,
     iterations: int = 150,
     optimizer: optax.GradientTransformation | None = None,
     progress: bool = True,
 ) -> Tuning:
-    """Minimise a metric at step `steps` over positive `parameters`, with fresh draws at each iteration.
+    """Choose positive parameters, such as the step size's, by descending a simulated metric.
 
-    `metric` is a name or a function. Accuracy is maximised, and `maximize` says so of any other.
-    `experiment` and `settings` are as for `run`. `parameters` names keys, or maps them to their
-    starting values. `optimizer` works on their logarithms; the default is Adam with a full matrix.
+    Each iteration takes `gradient` on fresh draws, and steps in the parameters' logarithms. The start and the result
+    are then compared on four times as many replicates, which the descent never saw.
+
+    Args:
+        experiment: A preset, an experiment made by one, or any function that builds an `Experiment` from keywords.
+        parameters: The keywords to tune, or a dictionary of them and their starting values.
+        seed: Sets every draw.
+        steps: The step at which the metric counts.
+        replicates: The number of runs for each gradient.
+        settings: Other keywords for the preset or function.
+        metric: A name, or a function of a `Snapshot` that gives one number.
+        maximize: Whether more is better. By default, that holds only for accuracy.
+        iterations: The number of gradient steps.
+        optimizer: Any optax optimiser. By default, Adam with a full matrix, as c0 and c1 trade off along a valley.
+        progress: Whether to show a bar.
+
+    Returns:
+        A named tuple: the `start` and the tuned `parameters`; the metric `before` and `after`, and their paired
+        `difference`, each as an `Estimate`; and its `history` over the iterations.
+
+    Examples:
+        >>> import ppjax as pp
+        >>> tuning = pp.tune(pp.presets.gaussian, steps=100, replicates=32, iterations=20)
+        >>> print(tuning.after.mean < tuning.before.mean)
+        True
     """
     grid = as_grid(experiment, settings or {}, {})
     iterations, seed = (

@@ -29,7 +29,20 @@ _LONGEST_NAME = 200
 
 
 def to_xarray(result: Result) -> xr.Dataset:
-    """Every replicate's values, and their means and errors, with named dimensions."""
+    """Label a result's arrays, as `results.nc` does.
+
+    Args:
+        result: From `run`, `simulate` or `load`.
+
+    Returns:
+        An xarray dataset with every replicate's values, and their means and errors. Its dimensions are the swept keys,
+        `step`, `replicate`, and each metric's own.
+
+    Examples:
+        >>> import ppjax as pp
+        >>> pp.to_xarray(pp.simulate(pp.presets.gaussian(), 0, steps=1000, replicates=64)).mse_replicates.dims
+        ('step', 'replicate')
+    """
     taken = {"step", "replicate", "finite", "diverged", "stderr", "ci_low", "ci_high", *_SPENT.values()}
     coordinates: dict[str, Any] = {_free_name(key, taken): _coordinate(values) for key, values in result.axes} | {
         "step": result.steps
@@ -126,7 +139,20 @@ def save(result: Result, path: Path, manifest: dict[str, Any]) -> None:
 
 
 def load(path: str | Path) -> Result:
-    """The result in a run's folder, or in a `results.nc`."""
+    """Read a result that this or any earlier ppjax stored. Loading runs no code.
+
+    Args:
+        path: A run's folder, or its `results.nc`.
+
+    Returns:
+        The `Result` that the run returned.
+
+    Examples:
+        >>> import ppjax as pp
+        >>> result = pp.run(pp.presets.gaussian, steps=1000, out="study")
+        >>> print((pp.load("study").mse == result.mse).all())
+        True
+    """
     path = Path(path) / "results.nc" if Path(path).is_dir() else Path(path)
     if not path.is_file():
         raise PPJaxError(f"there are no results at {path}")

@@ -94,7 +94,31 @@ class Bound(NamedTuple):
 
 @entry_point
 def check(experiment: Experiment, **known: float) -> Report:
-    """What the theory says of an experiment. Constants that you have proved, such as `L=2`, replace ours."""
+    r"""Report what the theory says of an experiment, without running it.
+
+    The report has the theorem's constants, each marked as exact, bounded or estimated, and tests its conditions, the
+    first of which is
+
+    $$\varepsilon < \mu / L$$
+
+    With nodes, ε is their mean sensitivity.
+
+    Args:
+        experiment: One whose agents have a `distribution()`.
+        **known: Constants that you have proved, such as `L=2`, to use in place of ours.
+
+    Returns:
+        A report, which prints as a table. It has the `constants`, the `conditions`, the `broken` assumptions,
+        `theta_ps`, the `limit` where SA settles if that differs, and a suggested `schedule`.
+
+    Examples:
+        >>> import ppjax as pp
+        >>> print(pp.check(pp.presets.gaussian(eps=0.1)).conditions["eps < mu/L"])
+        yes: 0.1 against 1
+
+    References:
+        Li and Wai, *State Dependent Performative Prediction with Stochastic Approximation*, 2022.
+    """
     with known_for_theory(require_experiment(experiment).problem, SAMPLES, experiment.learner):
         return _report(experiment.problem, experiment.learner, known)
 
@@ -146,7 +170,27 @@ def _report(problem: Problem, learner: Learner, known: dict[str, float]) -> Repo
 
 @entry_point
 def bound(experiment: Experiment, *, steps: int, save_at: Iterable[int] | None = None, **known: float) -> Bound:
-    """The theorem's two terms at the steps that a run would save. `known` is as for `check`."""
+    r"""Evaluate the theorem's bound on the error of plain SA, with the paper's constants.
+
+    $$
+    \mathbb{E}\|\theta_k - \theta_\mathrm{PS}\|^2 \le \prod_{i \le k} (1 - \gamma_i \tilde\mu / 2) \, \|\theta_0
+    - \theta_\mathrm{PS}\|^2 + C \gamma_k
+    $$
+
+    Args:
+        experiment: One whose learner is `SA` with no optimiser of its own.
+        steps: The last step.
+        save_at: The other steps to evaluate it at. By default, those that a run would save.
+        **known: Constants that you have proved, as for `check`. Unless the agents are a linear or a finite chain,
+            `L_bar`, `L_hat` and `L_PH` must be given.
+
+    Returns:
+        A named tuple of the `steps`, the `transient` and `fluctuation` terms, and their `total`. `conditions_hold` says
+        whether the theorem applies, and `guaranteed` whether that rests on no estimate.
+
+    References:
+        Li and Wai, *State Dependent Performative Prediction with Stochastic Approximation*, 2022.
+    """
     learner = theorem.require_plain_sa(require_experiment(experiment).learner, "the theorem")
     with known_for_theory(experiment.problem, SAMPLES, learner):
         return _bound(experiment.problem, learner, saved_steps(steps, save_at), known)

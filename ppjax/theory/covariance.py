@@ -57,10 +57,26 @@ class Limit(NamedTuple):
 
 @entry_point
 def limiting_covariance(experiment: Experiment) -> Limit:
-    """That of SA, averaged SA or RRM about θ_PS.
+    r"""Work out the covariance of θ_k about θ_PS for large k, under SA, averaged SA or RRM.
 
-    Averaged SA has k·Cov → B⁻¹SB⁻ᵀ. SA with γ_k = c0/(c1 + k) has k·Cov → c0·Σ, where (B − I/2c0)Σ + Σ(B − I/2c0)ᵀ = S.
-    RRM has n·Cov → V, where V = JVJᵀ + H⁻¹SH⁻¹ and J = −H⁻¹C.
+    Let B be the slope of the mean field, and S the long-run covariance of the gradient's noise. Averaged SA has
+
+    $$k \, \mathrm{Cov}\,\theta_k \to B^{-1} S B^{-\top}$$
+
+    SA with γ_k = c0/(c1 + k) has k·Cov → c0·Σ, where (B − I/2c0)Σ + Σ(B − I/2c0)ᵀ = S. RRM on n samples has n·Cov → V =
+    JVJᵀ + H⁻¹SH⁻¹, where H is the Hessian and J the slope of the retraining map.
+
+    Args:
+        experiment: One with a smooth loss, and up to 300 entries in θ.
+
+    Returns:
+        A named tuple with the `covariance`, over θ's entries in order. Its method `at(k)` scales that to step k.
+
+    Examples:
+        >>> import ppjax as pp
+        >>> experiment = pp.presets.gaussian(sigma=1, eps=0.8, agents="immediate", learner="averaged")
+        >>> print(pp.limiting_covariance(experiment).covariance.round(6))  # 1/(1 − ε)²
+        [[25.]]
     """
     with known_for_theory(require_experiment(experiment).problem, SAMPLES):
         theta = _stable(experiment).theta
@@ -69,10 +85,24 @@ def limiting_covariance(experiment: Experiment) -> Limit:
 
 @entry_point
 def confidence_interval(experiment: Experiment, result: Result, confidence: float = CONFIDENCE) -> Estimate:
-    """An interval for each entry of θ_PS from each replicate alone, with arrays shaped as [replicate, *θ].
+    """Give a confidence interval for each entry of θ_PS, from each replicate alone.
 
-    `result` is a run of `experiment` from step 0 that saved the metric "theta". The limiting covariance is taken
-    at the replicate's own last θ. A warning says if the run is too short for that limit.
+    It takes the `limiting_covariance` at the replicate's own last θ, and warns if the run is too short for that limit.
+
+    Args:
+        experiment: One whose learner is SA, averaged SA or RRM.
+        result: A run of it from step 0, with no sweep, that saved the metric "theta".
+        confidence: The interval's level.
+
+    Returns:
+        An `Estimate` whose arrays have the axes [replicate, *θ].
+
+    Examples:
+        >>> import ppjax as pp
+        >>> experiment = pp.presets.gaussian(sigma=1, eps=0.8, agents="immediate", learner="rrm", batch=100)
+        >>> interval = pp.confidence_interval(experiment, pp.simulate(experiment, 0, steps=100, metrics="theta"))
+        >>> print(interval.stderr.round(3))  # 1/√(100·(1 − ε²))
+        [0.167]
     """
     if not isinstance(result, Result) or "theta" not in result.values or result.axes:
         raise PPJaxError('the interval needs one sweep point of a run with metrics="theta"')

@@ -36,7 +36,25 @@ _compiled_solution = compiling.jit(compiling.RUNS_ONCE)(finite_solution)
 
 
 def poisson_solution(problem: Problem, theta: PyTree) -> Callable[[PyTree], Array]:
-    """ĝ(θ; ·) as a function of the chain's state: z for a linear chain, and its number for a finite one."""
+    r"""Solve the Poisson equation, through which the paper's proof handles the agents' memory.
+
+    $$\hat g(\theta; z) - P_\theta \, \hat g(\theta; z) = \nabla \ell(\theta; z) - h(\theta)$$
+
+    Args:
+        problem: One whose agents are a `FiniteChain`, or a linear Gaussian chain under `SquaredLoss`.
+        theta: The deployed model.
+
+    Returns:
+        ĝ(θ; ·), as a function of z for a linear chain, or of the state's number for a finite one.
+
+    Examples:
+        >>> import ppjax as pp
+        >>> print(pp.poisson_solution(pp.presets.gaussian(zbar=10, rho=0.5).problem, 0.0)(7.0))
+        6.0
+
+    References:
+        Li and Wai, *State Dependent Performative Prediction with Stochastic Approximation*, 2022.
+    """
     agents = require_problem(problem).agents
     if isinstance(agents, FiniteChain):
         return entry_point(lambda state: trees.unflatten(_compiled_solution(problem, agents, theta)[state], theta))

@@ -44,10 +44,25 @@ class _Pilot(NamedTuple):
 
 @entry_point
 def predict(experiment: Experiment, *, steps: int, save_at: Iterable[int] | None = None) -> Prediction:
-    """E‖θ_k − target‖² for plain SA, at the steps that a run would save.
+    """Predict the error curve of plain SA from the mean and covariance of its recursion.
 
-    Unless it is `exact`, it is held against a simulation of the early steps. It is refused if that
-    cannot show it to be within 15%.
+    It is exact for linear Gaussian problems. Otherwise it is held against a simulation of the early steps, and is
+    refused if that cannot show it to be within 15%.
+
+    Args:
+        experiment: One whose learner is `SA` with no optimiser of its own.
+        steps: The last step.
+        save_at: The other steps to predict. By default, those that a run would save.
+
+    Returns:
+        A named tuple of the `steps`, the `mse`, and the part of it that is `bias`. `exact` says whether it is, and
+        `simulated` marks early steps at which the simulation's value stands in.
+
+    Examples:
+        >>> import ppjax as pp
+        >>> running_mean = pp.presets.gaussian(sigma=1, eps=0, rho=1, c0=1, c1=0)
+        >>> print(pp.predict(running_mean, steps=100, save_at=[10]).mse.round(6))
+        [0.1  0.01]
     """
     learner, stops = (
         require_plain_sa(require_experiment(experiment).learner, "the prediction"),

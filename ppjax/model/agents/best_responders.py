@@ -1,7 +1,6 @@
 """Populations in which agents jump to their best response, but not all at once (Brown, Hod and Kalemaj, 2020)."""
 
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -9,7 +8,7 @@ import numpy as np
 
 from ppjax.core.errors import PPJaxError
 from ppjax.core.node import static
-from ppjax.core.trees import Array, PyTree, Scalar
+from ppjax.core.trees import Array, ArrayLike, PyTree, Scalar
 from ppjax.core.validation import require_count, require_share
 from ppjax.model.agents.gradient_ascent import BestResponse, GradientAscent
 from ppjax.model.agents.protocol import Context, PerAgent, Population, ShiftedTable
@@ -55,7 +54,16 @@ class _Responders(Population):
 
 
 class GeometricDecay(_Responders):
-    """Each round, each agent best-responds with probability `rate`; with `blend`, each moves that share of the way."""
+    """A population in which each agent jumps to its best response with some probability in each round.
+
+    Args:
+        population: Gives the rows and the utility. Its `alpha` and `active` are not used.
+        rate: That probability.
+        blend: If it is true, every agent moves that share of the way instead.
+
+    References:
+        Brown, Hod and Kalemaj, *Performative Prediction in a Stateful World*, 2020.
+    """
 
     rate: Scalar
     blend: bool = static(default=False)
@@ -76,10 +84,19 @@ class GeometricDecay(_Responders):
 
 
 class RotatingGroups(_Responders):
-    """Agent i belongs to group i mod `groups`, and the groups take turns to best-respond, one a round."""
+    """A population whose groups take turns to jump to their best response, one in each round.
+
+    Args:
+        population: Gives the rows and the utility. Its `alpha` and `active` are not used.
+        groups: The number of groups.
+        membership: Each agent's group, as a `PerAgent` array. By default, agent i is in group i mod `groups`.
+
+    References:
+        Brown, Hod and Kalemaj, *Performative Prediction in a Stateful World*, 2020.
+    """
 
     groups: int = static()
-    membership: Any = None  # a PerAgent array of group numbers
+    membership: ArrayLike = None
 
     def check(self) -> None:
         vars(self)["groups"] = require_count("groups", self.groups)

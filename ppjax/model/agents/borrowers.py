@@ -1,26 +1,35 @@
 """Lending with delayed impact (Liu, Dean, Rolf, Simchowitz and Hardt, 2018)."""
 
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 
 from ppjax.core.errors import PPJaxError
 from ppjax.core.node import as_floats
-from ppjax.core.trees import Array, Scalar
+from ppjax.core.trees import Array, ArrayLike, Scalar
 from ppjax.core.validation import require, require_non_negative
 from ppjax.model.agents.protocol import Context, Population, per_agent
 
 
 class Borrowers(Population):
-    """One whose score is at least θ borrows, and repays with probability `repayment(score)`.
+    """People with credit scores, who borrow if their score is at least the threshold θ, and then repay or default.
 
-    Repaying raises the score by `rise`, and default lowers it by `fall`, within `bounds`. A sample is ([score], y),
-    where y is what the lender expects to make on a loan of 1 at that `interest`.
+    A sample is ([score], y), where y is what the lender expects to make on a loan of 1.
+
+    Args:
+        scores: Each one's first score.
+        repayment: A function that gives the probability of repaying at a score.
+        bounds: The least and the greatest score.
+        interest: What the lender makes on a loan of 1 that is repaid.
+        rise: What repaying adds to the score.
+        fall: What default takes from it.
+
+    References:
+        Liu, Dean, Rolf, Simchowitz and Hardt, 2018.
     """
 
-    scores: Any
+    scores: ArrayLike
     repayment: Callable[[Array], Array]
     bounds: tuple[Scalar, Scalar]
     interest: Scalar = 1.0

@@ -19,7 +19,22 @@ from ppjax.tracing.simplify import simplified
 
 
 class Immediate(Chain):
-    """Agents who adapt at once: z ∼ D(θ), independently. With `SA` this is greedy deploy."""
+    r"""Agents who adapt at once, so that every sample is drawn afresh. With `SA`, this is greedy deploy.
+
+    $$z_k \sim D(\theta)$$
+
+    Args:
+        law: The distribution map D(θ), such as a `Gaussian` or a population's `distribution()`.
+
+    Examples:
+        >>> import ppjax as pp
+        >>> problem = pp.Problem(pp.SquaredLoss(), pp.Immediate(pp.Gaussian(mean=1.0, shift=0.75)), 0.0)
+        >>> print(f"{pp.stable_point(problem).theta:.2f}")
+        4.00
+
+    References:
+        Mendler-Dünner, Perdomo, Zrnic and Hardt, *Stochastic Optimization for Performative Prediction*, 2020.
+    """
 
     law: Distribution
 
@@ -50,9 +65,24 @@ class Immediate(Chain):
 
 
 class Autoregressive(Immediate):
-    """z ← (1 − ρ)·z + ρ·z̃ with z̃ ∼ D(θ), from `z0` (zero by default).
+    r"""Agents who move a share of the way to a fresh sample in each round.
 
-    The stationary law has the mean of D(θ), but only ρ/(2 − ρ) of its variance.
+    $$z \leftarrow (1 - \rho) z + \rho \tilde z, \quad \tilde z \sim D(\theta)$$
+
+    Their stationary law has the mean of D(θ), but only ρ/(2 − ρ) of its variance.
+
+    Args:
+        rho: That share ρ, above 0 and at most 1.
+        z0: Where the chain starts. By default, at zero.
+
+    Examples:
+        >>> import ppjax as pp
+        >>> agents = pp.Autoregressive(pp.Gaussian(mean=10, shift=0.1, sigma=3), rho=0.2)
+        >>> print(f"{agents.stationary().sigma:.2f}")
+        1.00
+
+    References:
+        Li and Wai, *State Dependent Performative Prediction with Stochastic Approximation*, 2022.
     """
 
     rho: Scalar
@@ -79,11 +109,19 @@ class Autoregressive(Immediate):
 
 
 class StochasticAscent(Chain):
-    """The poster's single ascender: z ← z + α·∇U(z; ζ, θ), with a fresh ζ each round.
+    r"""One agent who climbs a utility whose base point ζ is drawn afresh in each round.
 
-    ζ is a sample of `base` at θ = 0, and the chain starts at one. It is either an array x̄ or a
-    pair (x̄, y); `utility(x, base, y, theta)` gets y = None in the first case. D(θ) is the law of
-    the best response to one ζ.
+    $$z \leftarrow z + \alpha \nabla_z U(z; \zeta, \theta)$$
+
+    D(θ) is the law of the best response to one ζ, and the chain starts at one.
+
+    Args:
+        base: A distribution map, whose samples at θ = 0 are ζ: arrays x̄, or pairs (x̄, y).
+        utility: A function `utility(x, base, y, theta)`. It gets y = None if ζ has no label.
+        alpha: The rate α.
+
+    References:
+        Li and Wai, the poster of *State Dependent Performative Prediction with Stochastic Approximation*, 2022.
     """
 
     base: Distribution

@@ -1,7 +1,6 @@
 """Agents on finitely many states."""
 
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -22,13 +21,23 @@ def _pick(probabilities: Array, uniform: Array) -> Array:
 
 
 class FiniteChain(Chain):
-    """A chain on n states that starts in the first. D(θ) is its stationary law.
+    """A Markov chain on n states, which starts in the first. D(θ) is its stationary law.
 
-    `values` holds the sample z of each state along its first axis, and `transition(theta)` is the
-    n × n matrix P_θ, whose rows sum to 1.
+    For these agents, `check` and `bound` can work out every constant of the theorem.
+
+    Args:
+        values: The sample z of each state, along the first axis.
+        transition: A function of θ that gives the n × n matrix P_θ, whose rows sum to 1.
+
+    Examples:
+        >>> import jax.numpy as jnp
+        >>> import ppjax as pp
+        >>> chain = pp.FiniteChain([0.0, 1.0], lambda theta: jnp.array([[0.9, 0.1], [0.3, 0.7]]))
+        >>> print(f"{pp.stable_point(pp.Problem(pp.SquaredLoss(), chain, 0.0)).theta:.2f}")
+        0.25
     """
 
-    values: Any
+    values: PyTree
     transition: Callable[[PyTree], Array]
 
     def check(self) -> None:

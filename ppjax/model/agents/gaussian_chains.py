@@ -20,7 +20,18 @@ class _Lagging(Autoregressive):
 
 
 class VariancePreserving(_Lagging):
-    """z ← (1 − ρ)·z + ρ·N(mean(θ), (2 − ρ)/ρ·σ²) (Liu, Li and Wai, 2024)."""
+    r"""Autoregressive agents whose noise is inflated, so that they settle at exactly a Gaussian D(θ).
+
+    $$
+    z \leftarrow (1 - \rho) z + \rho \, \mathcal{N}\left(\mathrm{mean}(\theta), \tfrac{2 - \rho}{\rho} \sigma^2\right)
+    $$
+
+    Args:
+        law: A `Gaussian`.
+
+    References:
+        Liu, Li and Wai, 2024.
+    """
 
     def step(self, state: Array, theta: PyTree, noise: Array, context: Context) -> Array:
         return super().step(state, theta, jnp.sqrt(2 / self.rho - 1) * noise, context)
@@ -32,7 +43,16 @@ class VariancePreserving(_Lagging):
 
 
 class GradualMean(_Lagging):
-    """μ ← ρ·mean(θ) + (1 − ρ)·μ from `z0`, and z ∼ N(μ, σ²) afresh (Izzo, Zou and Ying, 2022)."""
+    r"""Agents whose mean lags behind that of a Gaussian D(θ), while their noise is fresh.
+
+    $$m \leftarrow (1 - \rho) m + \rho \, \mathrm{mean}(\theta), \quad z \sim \mathcal{N}(m, \sigma^2)$$
+
+    Args:
+        law: A `Gaussian`.
+
+    References:
+        Izzo, Zou and Ying, 2022.
+    """
 
     def init(self, key: Array, theta: PyTree) -> tuple[Array, Array]:
         return (super().init(key, theta),) * 2

@@ -12,7 +12,7 @@ import numpy as np
 from ppjax.core import columns, random, rows, trees
 from ppjax.core.errors import PPJaxError
 from ppjax.core.node import as_floats, static
-from ppjax.core.trees import Array, PyTree, Scalar
+from ppjax.core.trees import Array, ArrayLike, PyTree, Scalar
 from ppjax.core.validation import require, require_non_negative
 from ppjax.model.agents.protocol import Context, PerAgent, Population, ShiftedTable
 from ppjax.model.agents.stability import ascent_concerns, curvature, frozen_concerns, require_slope
@@ -26,18 +26,38 @@ from ppjax.tracing.simplify import simplified
 
 
 class GradientAscent(Population):
-    """Each active agent does x ← x + α·∇ₓU(x; x̄, y, θ), starting from its own x̄ (Li and Wai, 2022).
+    r"""The paper's population: a table's rows, a few of which climb their utility in each round.
 
-    `features` holds x̄ as [m, d], and `labels` holds y, which never changes. Only the `strategic`
-    columns (all by default) move, and of those the `increasing` and `decreasing` ones only one way from x̄.
-    `constraint(x, base)` projects a move back onto whatever else the agent may do. `alpha`, and any number
-    inside `utility` or `constraint`, may be `PerAgent`.
+    $$x \leftarrow x + \alpha \nabla_x U(x; \bar x, y, \theta)$$
 
-    An agent's state is its shift x − x̄ in the strategic columns, so replicates share the table.
+    Each starts from its own row x̄, and D(θ) is a uniformly drawn agent's best response. An agent's state is its shift
+    x − x̄ in the strategic columns, so that replicates share the table.
+
+    Args:
+        features: The rows x̄, as [agent, feature].
+        labels: Their labels y, which never change.
+        utility: A function `utility(x, base, y, theta)`, such as a `QuadraticUtility`. Its numbers may be `PerAgent`.
+        alpha: The rate α, which may be `PerAgent`. Ascent is unstable once α times the utility's curvature reaches 2.
+        strategic: The numbers of the columns that can move. By default, all can.
+        increasing: Strategic columns that cannot fall below where they began.
+        decreasing: Strategic columns that cannot rise above where they began.
+        constraint: A function `constraint(x, base)` that projects a move onto whatever else the agent may do.
+
+    Examples:
+        >>> import numpy as np
+        >>> import ppjax as pp
+        >>> x, y = np.array([[1.0, 0.0], [-1.0, 0.0]]), np.array([1, 0])
+        >>> agents = pp.GradientAscent(x, y, pp.QuadraticUtility(eps=0.5), alpha=0.25, strategic=[0])
+        >>> still = pp.Experiment(pp.Problem(pp.LogisticLoss(), agents, np.ones(2), target=None), pp.Fixed())
+        >>> print(pp.simulate(still, 0, steps=3, metrics="shift").values["shift"][:, 0, 0])  # towards εθ
+        [0.     0.25   0.375  0.4375]
+
+    References:
+        Li and Wai, *State Dependent Performative Prediction with Stochastic Approximation*, 2022.
     """
 
-    features: Any
-    labels: Any
+    features: ArrayLike
+    labels: ArrayLike
     utility: Callable[[Array, Array, Array, PyTree], Array]
     alpha: Scalar
     strategic: Sequence[int] | None = static(default=None, kw_only=True)

@@ -9,9 +9,16 @@ from ppjax.model.distributions.protocol import Distribution
 
 
 class Improvers(GradientAscent):
-    """`GradientAscent` agents whose label is `outcome(x, base, y)`, where y is the one that they began with.
+    """`GradientAscent` agents whose labels follow what they change.
 
     The metric `improvement` is the change in the label, and `gaming` the change in the score beyond that.
+
+    Args:
+        labels: Their labels before they move.
+        outcome: A function `outcome(x, base, y)` that gives the label of an agent who began at (base, y).
+
+    References:
+        Miller, Milli and Hardt, 2020.
     """
 
     outcome: Callable[[Array, Array, Array], Array] = dataclasses.field(kw_only=True)

@@ -1,7 +1,6 @@
 """Agents who are shared out among a game's players. A sample is (z, the agent's share at each player)."""
 
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -9,18 +8,25 @@ import jax.numpy as jnp
 from ppjax.core import random, rows
 from ppjax.core.errors import PPJaxError
 from ppjax.core.node import Node, as_floats
-from ppjax.core.trees import Array, PyTree, Scalar
-from ppjax.core.validation import require, require_non_negative
+from ppjax.core.trees import Array, ArrayLike, PyTree, Scalar
+from ppjax.core.validation import require, require_non_negative, require_positive
 from ppjax.model.agents.gradient_ascent import GradientAscent
 from ppjax.model.agents.protocol import Context, Population, per_agent
 from ppjax.model.distributions.protocol import Distribution, Quadrature, every_row
 
 
 class ByShare(Node):
-    """A game's loss: player j's is its share of the agent, times `scales[j]`, times `loss(theta[j], z)`."""
+    r"""A game's loss for agents who are shared out among the players, so that a sample is (z, shares).
+
+    $$\ell_j = \mathrm{scale}_j \cdot \mathrm{share}_j \cdot \ell(\theta_j; z)$$
+
+    Args:
+        loss: One learner's loss `loss(theta, z)`.
+        scales: A factor for each player, such as the inverse of its share of all the agents.
+    """
 
     loss: Callable[[PyTree, PyTree], Array]
-    scales: Any = 1.0
+    scales: ArrayLike = 1.0
 
     def __call__(self, theta: PyTree, sample: tuple[PyTree, Array]) -> Array:
         z, shares = sample
@@ -38,20 +44,29 @@ class _Shared(Population):
 
 
 class Switchers(_Shared):
-    """Users who drift to the player that serves them best: αⱼ ∝ αⱼ·exp(−rate·loss(θⱼ, z)) (Dean et al., 2024).
+    r"""A market's users, whose shares drift to the player that serves them best. The game's loss is `ByShare`.
 
-    Each row of `data` is a user's z. Their first `shares` are equal, or given as [user, player].
+    $$\alpha_j \propto \alpha_j \exp(-\eta \, \ell(\theta_j; z))$$
+
+    Args:
+        data: Each user's sample z, along the first axis. It may be any pytree.
+        loss: The users' loss `loss(theta, z)` under one player's model.
+        rate: The rate η.
+        shares: The first shares, as [user, player]. By default they are equal.
+
+    References:
+        Dean et al., 2024.
     """
 
-    data: Any
+    data: PyTree
     loss: Callable[[PyTree, PyTree], Array]
     rate: Scalar = 1.0
-    shares: Any = None
+    shares: ArrayLike = None
 
     def check(self) -> None:
         vars(self).update(data=per_agent(self.data), shares=per_agent(as_floats(self.shares)))
         require("data", self.data)
-        require("rate and shares", (self.rate, self.shares), "finite and above 0", lambda value: value > 0)
+        require_positive("rate and shares", (self.rate, self.shares))
         super().check()
 
     def init(self, key: Array, theta: PyTree) -> Array:
@@ -79,13 +94,19 @@ class Switchers(_Shared):
 
 
 class Customers(_Shared):
-    """`GradientAscent` agents with fixed `shares`, as [agent, player].
+    """`GradientAscent` agents who each belong to a player, and respond to a blend of all the players' models.
 
-    Each climbs its utility under a blend of the models: its own players', and a share `spillover` of the others' mean.
+    The game's loss is `ByShare`.
+
+    Args:
+        population: The rows, and how they move.
+        shares: Whose each agent is, as [agent, player]: 1 at its own player, and 0 elsewhere.
+        spillover: The weight in the blend of the other players' mean model.
+        active: How many move in a round. By default, as many as in `population`.
     """
 
     population: GradientAscent
-    shares: Any
+    shares: ArrayLike
     spillover: Scalar = 0.0
 
     def check(self) -> None:

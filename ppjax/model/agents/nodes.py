@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -11,8 +12,8 @@ import numpy as np
 from ppjax.core import rows, trees
 from ppjax.core.errors import PPJaxError
 from ppjax.core.node import as_floats
-from ppjax.core.trees import Array, PyTree
-from ppjax.core.validation import require
+from ppjax.core.trees import Array, ArrayLike, PyTree
+from ppjax.core.validation import require_positive
 from ppjax.model.agents.protocol import Agents, Chain, PerAgent, Population
 from ppjax.model.distributions.mixture import Mixture
 from ppjax.model.distributions.protocol import Distribution
@@ -70,7 +71,7 @@ class Network(Agents):
     def may_be_empty(self) -> bool:
         return any(isinstance(it, Population) and it.comes_and_goes for it, _ in self.kinds_of_agents())
 
-    def each_node(self) -> tuple[Any, ...]:
+    def each_node(self) -> Sequence[Chain | Population]:
         raise NotImplementedError
 
     def kinds_of_agents(self) -> list[tuple[Any, int]]:
@@ -91,7 +92,7 @@ class Network(Agents):
 
         return [list(alike) for _, alike in itertools.groupby(self.each_node(), kind)]
 
-    def first(self) -> Any:
+    def first(self) -> Agents:  # type: ignore[override]
         return self.kinds_of_agents()[0][0].first()
 
     def distribution(self) -> Distribution | None:
@@ -110,13 +111,28 @@ class Network(Agents):
 
 
 class Nodes(Network):
-    """A chain or a population at each node, for `DSGD` and `FedAvg`. Any other learner deploys one θ to them all.
+    r"""A chain or a population at each of several nodes, for `DSGD` and `FedAvg`.
 
-    D(θ) is their mixture, with `weights` that are equal by default. So θ_PS is the shared stable point.
+    $$D(\theta) = \sum_i p_i \, D_i(\theta)$$
+
+    So θ_PS is the shared stable point. Any other learner deploys one θ to every node, and samples that mixture.
+
+    Args:
+        members: A list of the nodes' agents. They may be of different kinds, but their samples must have one shape.
+        weights: The nodes' weights, which are scaled to sum to 1. By default they are equal.
+
+    Examples:
+        >>> import ppjax as pp
+        >>> nodes = pp.Nodes([pp.Immediate(pp.Gaussian(1.0, eps)) for eps in (0.2, 1.4)])
+        >>> print(f"{pp.stable_point(pp.Problem(pp.SquaredLoss(), nodes, 0.0)).theta:.2f}")  # 1/(1 − 0.8)
+        5.00
+
+    References:
+        Li, Yau and Wai, 2022.
     """
 
-    members: Any
-    weights: Any = None
+    members: Sequence[Chain | Population]
+    weights: ArrayLike = None
 
     def check(self) -> None:
         if not (isinstance(self.members, list | tuple) and self.members):
@@ -127,7 +143,7 @@ class Nodes(Network):
         vars(self).update(members=tuple(self.members), weights=as_floats(self.weights))
         if self.weights is not None and np.shape(self.weights) != (self.size,):
             raise PPJaxError(f"there are {self.size:,} nodes, but their weights have shape {np.shape(self.weights)}")
-        require("a node's weight", self.weights, "finite and above 0", lambda weight: weight > 0)
+        require_positive("a node's weight", self.weights)
         super().check()
 
     @property
@@ -139,7 +155,7 @@ class Nodes(Network):
         weights = jnp.ones(self.size) if self.weights is None else jnp.asarray(self.weights)
         return weights / weights.sum()
 
-    def each_node(self) -> tuple[Any, ...]:
+    def each_node(self) -> Sequence[Chain | Population]:
         return self.members
 
     def concerns(self, theta: PyTree) -> list[str]:
@@ -147,14 +163,17 @@ class Nodes(Network):
 
 
 class Split(Network):
-    """A population as nodes: one for each value in `by`, which has one for each agent.
+    """One population as several nodes, for `DSGD` and `FedAvg`.
 
     A node weighs as much as it has agents, so D(θ), θ_PS and the metrics of people are the whole population's.
-    As many are active at each node as in the population, if it has so many.
+
+    Args:
+        population: The agents. Each node has as many `active` ones as this has, or else all of its own.
+        by: A number or a name for each agent. Each distinct value gets a node.
     """
 
     population: Population
-    by: Any
+    by: ArrayLike
     places: Any = dataclasses.field(default=None, init=False)  # of each node's agents
 
     def __post_init__(self) -> None:
@@ -185,14 +204,14 @@ class Split(Network):
     def names(self) -> tuple[str, ...]:
         return self.by.names
 
-    def each_node(self) -> tuple[Any, ...]:
+    def each_node(self) -> Sequence[Population]:
         def node(places: Any) -> Population:
             own = self.population.agent([PerAgent(trait[places]) for trait in self.population.traits()])
             return own.with_active(min(self.population.active or 0, len(places)))
 
         return tuple(map(node, self.places))
 
-    def first(self) -> Any:
+    def first(self) -> Agents:  # type: ignore[override]
         return self.population.first()
 
     def pooled(self, states: PyTree) -> PyTree:

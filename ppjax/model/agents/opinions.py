@@ -9,20 +9,30 @@ import numpy as np
 from ppjax.core import rows
 from ppjax.core.errors import PPJaxError
 from ppjax.core.node import as_floats
-from ppjax.core.trees import Array, Scalar
+from ppjax.core.trees import Array, ArrayLike, Scalar
 from ppjax.core.validation import require
 from ppjax.model.agents.protocol import Context, PerAgent, Population, per_agent
 from ppjax.model.graphs import Graph
 
 
 class Opinions(Population):
-    """x ← (1 − α)·((1 − β)·s + β·p) + α·(the neighbours' mean x), from its own view s.
+    r"""People on a graph, whose opinions follow their own views, their neighbours, and what is predicted of them.
 
-    α is `peers` and β is `trust`. p is the prediction made of it: θ if that is one number, and otherwise its own
-    entry of θ. A sample is (x, its number).
+    $$x_i \leftarrow (1 - \alpha) \left((1 - \beta) s_i + \beta \theta_i\right) + \alpha \sum_j W_{ij} x_j$$
+
+    θ is one prediction for all, or has one for each. A sample is (x, the agent's number).
+
+    Args:
+        views: Each one's own view s, which is also its first opinion.
+        graph: The weights W.
+        peers: The neighbours' weight α.
+        trust: The prediction's weight β.
+
+    References:
+        Wu, Abebe and Mendler-Dünner, 2026.
     """
 
-    views: Any
+    views: ArrayLike
     graph: Graph
     peers: Scalar = 0.5
     trust: Scalar = 0.5

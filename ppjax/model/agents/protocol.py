@@ -11,19 +11,26 @@ import numpy as np
 from ppjax.core import trees
 from ppjax.core.errors import PPJaxError
 from ppjax.core.node import Node, static
-from ppjax.core.trees import Array, PyTree
+from ppjax.core.trees import Array, ArrayLike, PyTree
 from ppjax.core.validation import require_count
 from ppjax.model.distributions.protocol import Distribution
 from ppjax.model.graphs import Graph
 
 
 class Context(NamedTuple):
-    """What an agent knows besides θ."""
+    """What an agent's `step` knows besides θ.
 
-    step: Array  # the number k of the learner's coming update, from 1
-    round: Array  # the number of this round, from 1
-    statistic: PyTree = None  # the population's mean of `Population.statistic`, before this round
-    neighbours: PyTree = None  # the mean of that over this agent's neighbours, if the population has a `Graph`
+    Attributes:
+        step: The number k of the learner's coming update, from 1.
+        round: The number of this round, from 1.
+        statistic: The population's mean of `Population.statistic`, before this round.
+        neighbours: The mean of that over this agent's neighbours, if the population has a `Graph`.
+    """
+
+    step: Array
+    round: Array
+    statistic: PyTree = None
+    neighbours: PyTree = None
 
 
 class ShiftedTable(NamedTuple):
@@ -114,17 +121,50 @@ class Agents(Node):
 
 
 class Chain(Agents):
-    """A single chain. For a round of n samples, the engine runs n independent copies of it."""
+    r"""The base of agents that are one Markov chain, which the deployed θ controls.
+
+    $$z_k \sim P_\theta(z_{k-1}, \cdot)$$
+
+    A subclass lists its fields as a dataclass does, and gives `init` and `step`. For a round of n samples, n
+    independent copies of it are run.
+
+    Examples:
+        >>> import ppjax as pp
+        >>> class Habit(pp.Chain):
+        ...     pull: float
+        ...
+        ...     def init(self, key, theta):
+        ...         return 0.0
+        ...
+        ...     def step(self, state, theta, noise, context):
+        ...         return state + self.pull * (1 + theta / 2 - state)
+        >>> print(f"{pp.stable_point(pp.Problem(pp.SquaredLoss(), Habit(0.3), 0.0)).theta:.2f}")
+        2.00
+
+    References:
+        Li and Wai, *State Dependent Performative Prediction with Stochastic Approximation*, 2022.
+    """
 
 
 class PerAgent(Node):
     """Marks an array, anywhere inside a `Population`, as having one row for each agent.
 
-    Inside the population's `init`, `draw`, `step`, `sample` and `statistic`, the agent's own row
-    stands in its place.
+    Inside the population's methods, the agent's own row stands in its place. So any number, such as a rate or a
+    utility's ε, can differ between agents.
+
+    Args:
+        rows: An array whose first axis is the agents.
+
+    Examples:
+        >>> import numpy as np
+        >>> import ppjax as pp
+        >>> utility = pp.QuadraticUtility(eps=pp.PerAgent([0.1, 0.2, 0.4]))
+        >>> agents = pp.GradientAscent(np.eye(3), np.zeros(3), utility, alpha=0.05)
+        >>> print(agents.first().utility.eps)
+        0.1
     """
 
-    rows: Any
+    rows: ArrayLike
 
     def check(self) -> None:
         if not isinstance(self.rows, np.ndarray | jax.Array) or np.ndim(self.rows) == 0:
@@ -141,10 +181,28 @@ def _is_per_agent(node: Any) -> bool:
 
 
 class Population(Agents):
-    """m agents, of whom `active` (by default all) move each round, drawn without replacement.
+    """The base of populations: m agents, a few of whom move in each round.
 
-    The learner samples uniformly from all m, or by their `presence`. The `PerAgent` fields set m.
-    With a `Graph` in any field, each agent reads its neighbours' mean `statistic` from `Context.neighbours`.
+    A subclass lists its fields as a dataclass does, and gives `init` and `step` for one agent. Its `PerAgent` fields
+    set m. The learner samples uniformly from all m, or by their `presence`. With a `Graph` in any field, each agent
+    reads its neighbours' mean `statistic` from `Context.neighbours`.
+
+    Args:
+        active: How many move in a round, drawn without replacement. By default, all do.
+
+    Examples:
+        >>> import ppjax as pp
+        >>> class Followers(pp.Population):
+        ...     taste: pp.PerAgent
+        ...
+        ...     def init(self, key, theta):
+        ...         return self.taste
+        ...
+        ...     def step(self, state, theta, noise, context):
+        ...         return (self.taste + theta) / 2
+        >>> agents = Followers(pp.PerAgent([1.0, 2.0, 6.0]), active=1)
+        >>> print(f"{pp.stable_point(pp.Problem(pp.SquaredLoss(), agents, 0.0)).theta:.2f}")
+        3.00
     """
 
     active: int | None = static(default=None, kw_only=True)
@@ -206,7 +264,7 @@ class Population(Agents):
     def first(self) -> Self:
         return self.agent([rows[0] for rows in self.traits()])
 
-    def traits(self) -> list[Any]:
+    def traits(self) -> list[ArrayLike]:
         """Every per-agent array."""
         return [node.rows for node in jax.tree.leaves(self, _is_per_agent) if _is_per_agent(node)]
 
@@ -214,7 +272,7 @@ class Population(Agents):
         """`function(agent, …)` for every agent, with its own row of each of `args`."""
         return jax.vmap(lambda traits, *args: function(self.agent(traits), *args))(self.traits(), *args)
 
-    def agent(self, traits: list[Any]) -> Self:
+    def agent(self, traits: list[ArrayLike]) -> Self:
         """This population as one agent sees it, given that agent's row of each of `traits()`."""
         rows = iter(traits)
         return jax.tree.map(lambda x: next(rows) if _is_per_agent(x) else x, self, is_leaf=_is_per_agent)

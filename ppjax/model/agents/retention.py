@@ -1,7 +1,6 @@
 """Users who leave a model that serves them badly (Hashimoto, Srivastava, Namkoong and Liang, 2018)."""
 
 from collections.abc import Callable
-from typing import Any
 
 import jax.numpy as jnp
 
@@ -15,12 +14,22 @@ def _halved_exponent(loss: Array) -> Array:
 
 
 class Retention(Population):
-    """Each row of `data` stands for a number n of users, at first `sizes`: n ← staying(loss(θ, row))·n + arrivals.
+    r"""Groups of users, which shrink when the model serves them badly. The learner samples them by their size n.
 
-    By default a share exp(−loss/2) stays. The learner samples the rows by n. `sizes` and `arrivals` may be `PerAgent`.
+    $$n \leftarrow \nu(\ell(\theta; z)) \, n + b$$
+
+    Args:
+        data: Each group's sample z, along the first axis. It may be any pytree.
+        loss: The users' loss `loss(theta, z)`.
+        arrivals: The number b who join in each round. It may be `PerAgent`.
+        sizes: The first n. It may be `PerAgent`.
+        staying: The function ν, which gives the share who stay. By default it is exp(−loss/2).
+
+    References:
+        Hashimoto, Srivastava, Namkoong and Liang, 2018.
     """
 
-    data: Any
+    data: PyTree
     loss: Callable[[PyTree, PyTree], Array]
     arrivals: Scalar = 1.0
     sizes: Scalar = 1.0

@@ -16,7 +16,13 @@ from ppjax.model.distributions.protocol import RULES, Distribution, Quadrature
 
 
 class GaussianNoise(Distribution):
-    """A distribution whose noise is standard normal, of shape `noise_shape`. Subclasses give `sample`."""
+    """The base of distribution maps whose noise is standard normal. A subclass gives only `sample(theta, noise)`.
+
+    In up to three dimensions, expectations are then taken by Gauss–Hermite quadrature.
+
+    Args:
+        noise_shape: The shape of the noise for one sample.
+    """
 
     noise_shape: tuple[int, ...] = static(default=(), kw_only=True)
 
@@ -36,9 +42,21 @@ class GaussianNoise(Distribution):
 
 
 class Gaussian(GaussianNoise):
-    """D(θ) = N(mean + shift·θ, sigma²), with independent entries.
+    r"""A normal distribution with independent entries, whose mean follows θ.
 
-    `shift` is a number, a matrix, or a function that maps θ to the change in the mean.
+    $$D(\theta) = \mathcal{N}(\mathrm{mean} + \mathrm{shift} \cdot \theta, \; \sigma^2)$$
+
+    Args:
+        mean: The mean at θ = 0, which sets a sample's shape.
+        shift: A number, one for each entry, a matrix, or a function that maps θ to the change in the mean.
+        sigma: The standard deviation, or one for each entry.
+        noise_shape: It follows from `mean`.
+
+    Examples:
+        >>> import numpy as np
+        >>> import ppjax as pp
+        >>> print(pp.Gaussian(mean=[1.0, 2.0], shift=0.5).sample(np.array([2.0, 4.0]), noise=np.zeros(2)))
+        [2. 4.]
     """
 
     mean: PyTree

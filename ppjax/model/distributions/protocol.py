@@ -16,9 +16,13 @@ RULES = 32  # independent Monte Carlo rules, enough to estimate their error to a
 
 
 class Quadrature(NamedTuple):
-    """Rules for an expectation over the noise, with leading axes [rule, node].
+    """Rules for an expectation over a distribution's noise, as its `quadrature` returns them.
 
     A single rule is exact. Several are averaged, and their spread gives the error.
+
+    Attributes:
+        noise: The nodes, each like a result of `draw`, with the leading axes [rule, node].
+        weights: Their weights, as [rule, node]. Each rule's sum to 1.
     """
 
     noise: PyTree
@@ -26,7 +30,25 @@ class Quadrature(NamedTuple):
 
 
 class Distribution(Node):
-    """A map θ ↦ D(θ). Subclasses give `draw` and `sample`, and `quadrature` if they can beat sampling."""
+    """The base of distribution maps θ ↦ D(θ), each written as a function of θ and of noise that does not depend on θ.
+
+    A subclass lists its fields as a dataclass does, and gives `draw` and `sample`. The other methods are optional.
+
+    Examples:
+        >>> import jax
+        >>> import ppjax as pp
+        >>> class Waits(pp.Distribution):
+        ...     slope: float
+        ...
+        ...     def draw(self, key):
+        ...         return jax.random.exponential(key)
+        ...
+        ...     def sample(self, theta, noise):
+        ...         return (1 + self.slope * theta) * noise
+        >>> problem = pp.Problem(pp.SquaredLoss(), pp.Immediate(Waits(0.5)), 0.0)
+        >>> print(f"{pp.stable_point(problem).theta:.1f}")
+        2.0
+    """
 
     _rests_on: ClassVar = {
         "quadrature": ("draw",),
@@ -98,7 +120,18 @@ def every_row(size: int) -> Quadrature:
 
 
 class Sampled(Distribution):
-    """D(θ) given by a function `sampler(key, theta)`. Simple to write, but slower than blocked noise."""
+    """A distribution map given by any sampler. It is the quickest to write, and slower to run than a `Distribution`.
+
+    Args:
+        sampler: A function `sampler(key, theta)` that draws one sample of D(θ) with `jax.random`.
+
+    Examples:
+        >>> import jax
+        >>> import ppjax as pp
+        >>> law = pp.Sampled(lambda key, theta: theta / 2 + jax.random.uniform(key))
+        >>> print(f"{pp.stable_point(pp.Problem(pp.SquaredLoss(), pp.Immediate(law), 0.0)).theta:.1f}")
+        1.0
+    """
 
     sampler: Callable[[Array, PyTree], PyTree]
 

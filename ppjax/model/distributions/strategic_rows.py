@@ -1,14 +1,13 @@
 """Distribution maps in which the rows of a table react to any model, with no utility."""
 
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 
 from ppjax.core import random, rows
 from ppjax.core.node import as_floats
-from ppjax.core.trees import Array, PyTree, Scalar
+from ppjax.core.trees import Array, ArrayLike, PyTree, Scalar
 from ppjax.core.validation import require, require_non_negative
 from ppjax.model.agents.stability import require_slope
 from ppjax.model.distributions.protocol import Distribution, Quadrature, every_row
@@ -16,10 +15,18 @@ from ppjax.solvers.shortest import shortest_move
 
 
 class TableMap(Distribution):
-    """Subclasses have `movable`, which is 0 in the columns that cannot change."""
+    """The base of distribution maps in which a uniformly drawn row of a table reacts to θ.
 
-    features: Any
-    labels: Any
+    Subclasses have `movable`, which is 0 in the columns that cannot change.
+
+    Args:
+        features: The rows x̄, as [row, feature].
+        labels: Their labels, which do not change.
+        score: A function `score(theta, x)` of one row.
+    """
+
+    features: ArrayLike
+    labels: ArrayLike
     score: Callable[[PyTree, Array], Array]
 
     def check(self) -> None:
@@ -35,10 +42,20 @@ class TableMap(Distribution):
 
 
 class GradientResponse(TableMap):
-    """x = x̄ − ε·∇ₓ score(θ, x̄), for a uniformly drawn row. `movable` is 1 in the strategic columns and 0 elsewhere."""
+    r"""A table's rows, each of which takes one step against the gradient of its score. It suits any model.
+
+    $$x = \bar x - \varepsilon \, \nabla_x \, \mathrm{score}(\theta, \bar x)$$
+
+    Args:
+        eps: The length ε of that step.
+        movable: 1 in the strategic columns, and 0 elsewhere.
+
+    References:
+        Perdomo, Zrnic, Mendler-Dünner and Hardt, *Performative Prediction*, 2020, for a linear score.
+    """
 
     eps: Scalar
-    movable: Any = 1.0
+    movable: ArrayLike = 1.0
 
     def check(self) -> None:
         super().check()
@@ -60,13 +77,20 @@ class GradientResponse(TableMap):
 
 
 class ResampleIfRejected(TableMap):
-    """With probability score(θ, x̄) + δ, a row takes a uniformly drawn row's strategic features.
+    r"""A table's rows, each of which may take the strategic features of another that is drawn uniformly.
 
-    From Mofakhami, Mitliagkas and Gidel (2023). The score must lie in [0, 1 − δ].
+    $$P(\text{resample}) = \mathrm{score}(\theta, \bar x) + \delta$$
+
+    Args:
+        delta: δ. The score must lie in [0, 1 − δ].
+        movable: 1 in the strategic columns, and 0 elsewhere.
+
+    References:
+        Mofakhami, Mitliagkas and Gidel, 2023.
     """
 
     delta: Scalar = 0.9
-    movable: Any = 1.0
+    movable: ArrayLike = 1.0
 
     def check(self) -> None:
         super().check()

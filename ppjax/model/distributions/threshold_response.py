@@ -1,7 +1,6 @@
 """Rows that jump to the decision threshold when acceptance is worth the cost."""
 
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -9,8 +8,8 @@ import jax.numpy as jnp
 from ppjax.core import random, rows, trees
 from ppjax.core.errors import PPJaxError
 from ppjax.core.node import static
-from ppjax.core.trees import Array, PyTree, Scalar
-from ppjax.core.validation import require, require_non_negative
+from ppjax.core.trees import Array, ArrayLike, PyTree, Scalar
+from ppjax.core.validation import require_non_negative, require_positive
 from ppjax.model.distributions.gaussian import GaussianNoise
 from ppjax.model.distributions.protocol import Quadrature, every_row
 from ppjax.model.distributions.strategic_rows import TableMap
@@ -21,21 +20,30 @@ _FINER = 8  # points to a sample asked for, as the solvers take differences of t
 
 
 class ThresholdResponse(TableMap):
-    """A row that would be rejected moves straight to the boundary, if `cost` times that distance is at most 1.
+    r"""A table's rows, each of which jumps to the decision boundary if it would be rejected and the jump is worth it.
 
-    From Hardt, Megiddo, Papadimitriou and Wootters (2016). `score(theta, x)` is linear in x, and accepts where it is
-    positive. With `noise`, each row aims by θ + N(0, noise²) instead (Jagadeesan, Mendler-Dünner and Hardt, 2021).
-    `movable` is 1 in the strategic columns and 0 elsewhere.
+    $$\mathrm{cost} \cdot \|x - \bar x\| \le 1$$
+
+    The score must be linear in x, and accepts where it is positive.
+
+    Args:
+        cost: The cost of moving by one unit, where acceptance is worth 1.
+        noise: If it is given, each row aims by θ + N(0, noise²) in place of θ.
+        movable: 1 in the strategic columns, and 0 elsewhere.
+        noise_size: With `noise`, the number of θ's entries.
+
+    References:
+        Hardt, Megiddo, Papadimitriou and Wootters, 2016; with noise, Jagadeesan, Mendler-Dünner and Hardt, 2021.
     """
 
     cost: Scalar = 1.0
     noise: Scalar | None = None
-    movable: Any = 1.0
-    noise_size: int = static(default=1, kw_only=True)  # the number of θ's entries
+    movable: ArrayLike = 1.0
+    noise_size: int = static(default=1, kw_only=True)
 
     def check(self) -> None:
         super().check()
-        require("cost", self.cost, "finite and above 0", lambda cost: cost > 0)
+        require_positive("cost", self.cost)
         require_non_negative("noise", self.noise)
 
     def draw(self, key: Array) -> tuple[Array, Array | None]:
@@ -44,7 +52,7 @@ class ThresholdResponse(TableMap):
             for_noise, (self.noise_size,)
         )
 
-    def sample(self, theta: PyTree, noise: tuple[Array, Any]) -> tuple[Array, Array]:
+    def sample(self, theta: PyTree, noise: tuple[Array, Scalar]) -> tuple[Array, Array]:
         (base, y), size = rows.row((self.features, self.labels), noise[0]), len(trees.flatten(theta))
         if self.noise is not None and size != self.noise_size:
             raise PPJaxError(f"θ has {size:,} entries, each of which is misjudged; set noise_size={size}")

@@ -5,10 +5,11 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from ppjax.core import random, trees
+from ppjax.core import trees
 from ppjax.core.trees import Array, PyTree, Scalar
-from ppjax.core.validation import require
+from ppjax.core.validation import require_positive
 from ppjax.model.learners.pathwise import slope_in_data
+from ppjax.model.learners.protocol import noise_like_theta
 from ppjax.model.learners.sa import SA, SAState
 from ppjax.model.problem import Problem
 
@@ -24,18 +25,26 @@ class AdaptiveState(NamedTuple):
 
 
 class AdaptivePerfGD(SA):
-    """Deploy θ and then θ + u, with u ∼ N(0, radius²); two steps make one update (Narang et al., 2023).
+    r"""Performative gradient descent that learns a linear shift z = z₀ + Mθ from probes. Two steps make one update.
 
-    Update n descends g + M̂ᵀ∇_zℓ, and does M̂ += ν(z(θ + u) − z(θ) − M̂u)uᵀ/radius² with ν = 2/(n + 10d).
-    That is right where z = z₀ + Mθ. In a game, each player fits its own columns of M, and the others' probes
-    are noise to it.
+    It deploys θ and then θ + u, with u ∼ N(0, r²I). Update n descends ∇_θℓ + M̂ᵀ∇_zℓ, and with ν = 2/(n + 10d), does
+
+    $$\hat M \leftarrow \hat M + \frac{\nu}{r^2} \left(z(\theta + u) - z(\theta) - \hat M u\right) u^\top$$
+
+    In a game, each player fits its own columns of M, and the others' probes are noise to it.
+
+    Args:
+        radius: The probes' size r.
+
+    References:
+        Narang, Faulkner, Drusvyatskiy, Fazel and Ratliff, *Multiplayer Performative Prediction*, 2023.
     """
 
     radius: Scalar = 1.0
 
     def check(self) -> None:
         super().check()
-        require("radius", self.radius, "above 0", lambda value: value > 0)
+        require_positive("radius", self.radius)
 
     def init(self, problem: Problem, theta: PyTree, k: Array) -> AdaptiveState:
         seen = trees.zeros_like(jax.eval_shape(lambda: trees.flatten(problem.example())))
@@ -45,7 +54,7 @@ class AdaptivePerfGD(SA):
         )
 
     def draw(self, problem: Problem, key: Array) -> Array:
-        return random.normal(key, trees.flatten(problem.theta0).shape)
+        return noise_like_theta(problem, key)
 
     def deploy(self, problem: Problem, state: AdaptiveState, noise: Array, k: Array) -> PyTree:
         theta = state.inner.theta

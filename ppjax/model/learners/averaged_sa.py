@@ -1,7 +1,7 @@
 """Polyak–Ruppert averaging."""
 
 import dataclasses
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 
@@ -9,7 +9,7 @@ from ppjax.core import trees
 from ppjax.core.trees import Array, PyTree
 from ppjax.model.learners.sa import SA, SAState
 from ppjax.model.problem import Problem
-from ppjax.model.schedules import PowerLaw
+from ppjax.model.schedules import PowerLaw, StepSize
 
 
 class AveragedState(NamedTuple):
@@ -19,9 +19,18 @@ class AveragedState(NamedTuple):
 
 
 class AveragedSA(SA):
-    """Run and deploy SA with γ_k = k^−0.75, and report the running mean (Cutler, Díaz and Drusvyatskiy, 2022)."""
+    r"""`SA` that deploys its iterates, and reports their running mean, whose variance is the least possible.
 
-    step_size: Any = dataclasses.field(default_factory=lambda: PowerLaw(1.0, 0.0, 0.75))
+    $$\bar\theta_k = \frac1k \sum_{j \le k} \theta_j$$
+
+    Args:
+        step_size: γ_k, which must fall more slowly than 1/k. By default it is k^−0.75.
+
+    References:
+        Cutler, Díaz and Drusvyatskiy, 2022.
+    """
+
+    step_size: StepSize = dataclasses.field(default_factory=lambda: PowerLaw(1.0, 0.0, 0.75))
 
     def init(self, problem: Problem, theta: PyTree, k: Array) -> AveragedState:
         return AveragedState(super().init(problem, theta, k), theta, jnp.zeros(()))

@@ -5,9 +5,10 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from ppjax.core import random, trees
+from ppjax.core import trees
 from ppjax.core.trees import Array, PyTree, Scalar
-from ppjax.core.validation import require, require_non_negative
+from ppjax.core.validation import require_non_negative, require_positive
+from ppjax.model.learners.protocol import noise_like_theta
 from ppjax.model.learners.sa import SA, SAState
 from ppjax.model.problem import Problem
 from ppjax.model.risk import flat_gradient
@@ -20,10 +21,19 @@ class ClippedState(NamedTuple):
 
 
 class ClippedSGD(SA):
-    """Descend v + N(0, privacy²), where v is the batch mean of each ∇ℓ clipped to the norm `clip`.
+    r"""SGD that clips each sample's gradient g to a norm c, as private training does.
 
-    That settles away from θ_PS (Li, Yemini and Wai, 2024). With `feedback` = c′ it does not: v also gains the error e
-    clipped to the norm c′, and e ← e + g − v (DiceSGD).
+    $$v = \mathrm{mean}\, \mathrm{clip}_c(g) + \mathrm{clip}_{c'}(e), \quad e \leftarrow e + \mathrm{mean}\, g - v$$
+
+    It descends v plus noise. With c′ = 0 it settles away from θ_PS. With error feedback (DiceSGD), it reaches θ_PS.
+
+    Args:
+        clip: The norm c.
+        feedback: The norm c′ up to which the error e is fed back.
+        privacy: The standard deviation of Gaussian noise on each entry of v.
+
+    References:
+        Li, Yemini and Wai, *Clipped SGD Algorithms for Performative Prediction*, 2024.
     """
 
     clip: Scalar = 1.0
@@ -32,7 +42,7 @@ class ClippedSGD(SA):
 
     def check(self) -> None:
         super().check()
-        require("clip", self.clip, "above 0", lambda value: value > 0)
+        require_positive("clip", self.clip)
         require_non_negative("feedback", self.feedback)
         require_non_negative("privacy", self.privacy)
 
@@ -40,7 +50,7 @@ class ClippedSGD(SA):
         return ClippedState(super().init(problem, theta, k), jnp.zeros_like(trees.flatten(theta)))
 
     def draw(self, problem: Problem, key: Array) -> Array:
-        return random.normal(key, trees.flatten(problem.theta0).shape)
+        return noise_like_theta(problem, key)
 
     def step(self, problem: Problem, state: ClippedState, samples: PyTree, noise: Array, k: Array) -> ClippedState:
         theta = state.inner.theta

@@ -22,14 +22,18 @@ class Decentralized(SA):
         return Capabilities(by_node=True)
 
     def validate(self, problem: Problem) -> None:
+        self.nodes_of(problem)
+        super().validate(problem)
+
+    def nodes_of(self, problem: Problem) -> Network:
         if not isinstance(problem.agents, Network):
             raise PPJaxError(
                 f"{type(self).__name__} needs agents at several nodes: pp.Nodes, pp.Split, or the preset consensus"
             )
-        super().validate(problem)
+        return problem.agents
 
-    def init(self, problem: Any, theta: PyTree, k: Array) -> SAState:
-        return trees.copies(trees.as_carried(super().init(problem, theta, k)), problem.agents.size)
+    def init(self, problem: Problem, theta: PyTree, k: Array) -> SAState:
+        return trees.copies(trees.as_carried(super().init(problem, theta, k)), self.nodes_of(problem).size)
 
     def descend_locally(
         self, problem: Problem, state: SAState, samples: PyTree, k: Array, start: PyTree, scales: Array

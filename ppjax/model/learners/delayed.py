@@ -20,7 +20,15 @@ class DelayedState(NamedTuple):
 
 
 class Delayed(Learner):
-    """Any `learner`, whose agents respond to what it deployed `delay` steps ago; at first, to θ_0."""
+    """Any learner, whose agents respond to what it deployed some steps ago; at first, to θ_0.
+
+    Args:
+        learner: The learner.
+        delay: The number of steps.
+        batch: It is taken from `learner`.
+        learner_steps: It is taken from `learner`.
+        agent_rounds: It is taken from `learner`.
+    """
 
     learner: Learner
     delay: int = static()

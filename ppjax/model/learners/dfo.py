@@ -5,17 +5,17 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from ppjax.core import random, trees
+from ppjax.core import trees
 from ppjax.core.trees import Array, PyTree, Scalar
-from ppjax.core.validation import require, require_non_negative
-from ppjax.model.learners.protocol import Learner
+from ppjax.core.validation import require, require_non_negative, require_positive
+from ppjax.model.learners.protocol import Learner, noise_like_theta
 from ppjax.model.learners.sa import SA, SAState
 from ppjax.model.problem import Problem
 
 
 def _direction(problem: Problem, key: Array) -> Array:
     """Uniform on the unit sphere."""
-    draw = random.normal(key, trees.flatten(problem.theta0).shape)
+    draw = noise_like_theta(problem, key)
     length = jnp.sqrt(jnp.sum(draw**2))
     return draw / jnp.where(length > 0, length, 1)
 
@@ -36,16 +36,24 @@ def _inside(problem: Problem, theta: PyTree, radius: Scalar) -> PyTree:
 
 
 class DFO(SA):
-    """θ ← Π(θ − γ·(d/δ)·V̂(θ + δu)·u), with u uniform on the sphere (Flaxman, Kalai and McMahan, 2005).
+    r"""Derivative-free optimisation, which sees only the loss of what it deploys. With u uniform on the unit sphere,
 
-    `radius` is δ. The iterate stays that far inside the constraint.
+    $$\theta \leftarrow \Pi\left(\theta - \gamma \, \frac{d}{\delta} \, \ell(\theta + \delta u; z) \, u\right)$$
+
+    It goes to within O(δ²) of θ_PO, and needs no gradient, so it suits a 0–1 loss too.
+
+    Args:
+        radius: The probes' size δ. The iterate stays that far inside the projection's edge.
+
+    References:
+        Flaxman, Kalai and McMahan, 2005.
     """
 
     radius: Scalar = 0.1
 
     def check(self) -> None:
         super().check()
-        require("radius", self.radius, "above 0", lambda value: value > 0)
+        require_positive("radius", self.radius)
 
     def draw(self, problem: Problem, key: Array) -> Array:
         return _direction(problem, key)
@@ -67,12 +75,21 @@ class EpochState(NamedTuple):
 
 
 class DFOLambda(Learner):
-    """DFO for agents who lag (Liu, Li and Wai, 2024).
+    r"""`DFO` for agents who lag: it holds each probe u while they settle, and trusts the later samples more.
 
-    Epoch n holds one u for τ = ⌈τ₀·log(n + 1)⌉ steps, and its m-th does
-    θ ← θ − η_n·λ^(τ − m)·(d/δ_n)·ℓ(θ + δ_n·u; z)·u, where η_n = eta·(n + offset)^(−2/3),
-    δ_n = radius·n^(−1/6) and τ₀ = 2/log(1/max(λ, contraction)). `forgetting` is λ, and
-    `contraction` is the factor by which the agents' chain contracts in a round.
+    Epoch n has τ = ⌈τ₀·log(n + 1)⌉ steps, with τ₀ = 2/log(1/max(λ, contraction)). Its m-th step is
+
+    $$\theta \leftarrow \theta - \eta_n \lambda^{\tau - m} \, \frac{d}{\delta_n} \, \ell(\theta + \delta_n u; z) \, u$$
+
+    Args:
+        eta: Sets the step size, η_n = eta·(n + offset)^(−2/3).
+        radius: Sets the probes' size, δ_n = radius·n^(−1/6).
+        forgetting: λ, from 0 to below 1.
+        contraction: The factor by which the agents' chain contracts in a round.
+        offset: Keeps the first steps small.
+
+    References:
+        Liu, Li and Wai, 2024.
     """
 
     eta: Scalar
@@ -84,7 +101,7 @@ class DFOLambda(Learner):
     def check(self) -> None:
         super().check()
         require_non_negative("eta and offset", (self.eta, self.offset))
-        require("radius", self.radius, "above 0", lambda value: value > 0)
+        require_positive("radius", self.radius)
         require(
             "forgetting and contraction",
             (self.forgetting, self.contraction),

@@ -1,31 +1,45 @@
 """Decentralised SGD with greedy deployment."""
 
-from typing import Any
-
 import numpy as np
 
 from ppjax.core import trees
 from ppjax.core.errors import PPJaxError, unknown
 from ppjax.core.node import as_floats, static
-from ppjax.core.trees import Array, PyTree
+from ppjax.core.trees import Array, ArrayLike, PyTree
 from ppjax.core.validation import require_non_negative
 from ppjax.model import graphs
 from ppjax.model.learners.decentralized import Decentralized, weighted_sum
 from ppjax.model.learners.sa import SAState
+from ppjax.model.problem import Problem
 
 _ROUNDING = 1e-9
 _SPARSE = 4  # entries of W to each one that is not zero, from which it pays to skip the zeros
 
 
 class DSGD(Decentralized):
-    """θᵢ ← Π(Σⱼ Wᵢⱼθⱼ − γ·∇ℓ(θᵢ; zᵢ)), where zᵢ comes from node i's own agents (Li, Yau and Wai, 2022).
+    r"""Decentralised SGD. Each of the `Nodes` deploys its own model to its own agents, and mixes with its neighbours.
 
-    `mixing` is a doubly stochastic W, or names a graph: ring, path, star, grid, complete or random. A graph gets
-    Metropolis weights, Wᵢⱼ = 1/(1 + the larger degree). Node i's loss is scaled by n·pᵢ, if its weight pᵢ is not 1/n.
+    $$\theta_i \leftarrow \Pi\left(\sum_j W_{ij} \theta_j - \gamma \nabla \ell(\theta_i; z_i)\right)$$
+
+    Node i's loss is scaled by n times its weight, so that all go to the shared stable point.
+
+    Args:
+        mixing: A doubly stochastic matrix W, or the name of a graph: "ring" (the default), "path", "star", "grid",
+            "complete" or "random". A graph gets Metropolis weights, Wᵢⱼ = 1/(1 + the larger degree).
+        graph: Where that name is kept.
+
+    Examples:
+        >>> import ppjax as pp
+        >>> experiment = pp.presets.consensus(sigma=0, learner=pp.DSGD(0.05, "ring"), target="none")
+        >>> print(pp.simulate(experiment, 0, steps=5000).values["theta"][-1, 0].round(2))
+        [12.89 13.21 14.03 13.97]
+
+    References:
+        Li, Yau and Wai, 2022.
     """
 
-    mixing: Any = None
-    graph: str | None = static(default=None, kw_only=True)  # `mixing`, if that was a name
+    mixing: ArrayLike = None
+    graph: str | None = static(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
         if isinstance(self.mixing, str) or (self.mixing is None and self.graph is None):
@@ -51,15 +65,13 @@ class DSGD(Decentralized):
                 f"point than θ_PS; one sums to {1 + sums[np.abs(sums).argmax()]:.10g}"
             )
 
-    def validate(self, problem: Any) -> None:
+    def validate(self, problem: Problem) -> None:
         super().validate(problem)
-        if self.mixing is not None and len(self.mixing) != problem.agents.size:
-            raise PPJaxError(
-                f"there are {problem.agents.size:,} nodes, but the mixing matrix is for {len(self.mixing):,}"
-            )
+        if self.mixing is not None and len(self.mixing) != (size := self.nodes_of(problem).size):
+            raise PPJaxError(f"there are {size:,} nodes, but the mixing matrix is for {len(self.mixing):,}")
 
-    def step(self, problem: Any, state: SAState, samples: PyTree, noise: None, k: Array) -> SAState:
-        nodes = problem.agents
+    def step(self, problem: Problem, state: SAState, samples: PyTree, noise: None, k: Array) -> SAState:
+        nodes = self.nodes_of(problem)
         return self.descend_locally(
             problem, state, samples, k, self._mixed(state.theta, nodes.size), nodes.size * nodes.shares
         )

@@ -4,7 +4,7 @@ In both schedules, L bounds the gradient's second moment: E‖∇ℓ‖² ≤ σ
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +13,7 @@ import numpy as np
 from ppjax.core import trees
 from ppjax.core.node import static
 from ppjax.core.trees import Array, PyTree, Scalar
-from ppjax.core.validation import require, require_non_negative
+from ppjax.core.validation import require_non_negative, require_positive
 from ppjax.model.learners.protocol import Learner
 from ppjax.model.learners.sa import SA
 from ppjax.model.problem import Problem
@@ -22,10 +22,32 @@ from ppjax.model.schedules import InverseTime
 _ROUNDING = 1e-9  # keeps a power that should be whole from rounding up
 
 
-def greedy_deploy(mu_tilde: Scalar, L: Scalar, **ratios: Any) -> SA:
-    """Deploy after every step, of size 1/(μ̃·(k + 8L²/μ̃²))."""
-    require("mu_tilde", mu_tilde, "above 0", lambda value: value > 0)
-    return SA(InverseTime(1 / mu_tilde, 8 * L**2 / mu_tilde**2), **ratios)
+def greedy_deploy(mu_tilde: Scalar, L: Scalar, *, batch: int = 1, learner_steps: int = 1, agent_rounds: int = 1) -> SA:
+    r"""Make `SA` with the step size of greedy deploy, which deploys after every update.
+
+    $$\gamma_k = \frac{1}{\tilde\mu \, (k + 8 L^2 / \tilde\mu^2)}$$
+
+    Args:
+        mu_tilde: μ̃, the loss's strong convexity less what the shift takes away.
+        L: Bounds the gradient's second moment: E‖∇ℓ‖² ≤ σ² + L²·‖θ − θ*‖².
+        batch: The number of fresh samples that an update sees.
+        learner_steps: The number of updates between the agents' moves.
+        agent_rounds: The number of rounds that the agents then take.
+
+    Returns:
+        The learner.
+
+    Examples:
+        >>> import ppjax as pp
+        >>> print(f"{pp.greedy_deploy(mu_tilde=1.0, L=1.0).gamma(2):.2f}")
+        0.10
+
+    References:
+        Mendler-Dünner, Perdomo, Zrnic and Hardt, *Stochastic Optimization for Performative Prediction*, 2020.
+    """
+    require_positive("mu_tilde", mu_tilde)
+    step_size = InverseTime(1 / mu_tilde, 8 * L**2 / mu_tilde**2)
+    return SA(step_size, batch=batch, learner_steps=learner_steps, agent_rounds=agent_rounds)
 
 
 class LazyState(NamedTuple):
@@ -36,7 +58,27 @@ class LazyState(NamedTuple):
 
 
 class LazyDeploy(Learner):
-    """Take ⌈n0·nᵃ⌉ steps before deployment n, the j-th of size 1/(μ·(j + 8L²/μ²)). It reports the deployed θ."""
+    r"""SGD that deploys less and less often, and reports the deployed θ.
+
+    Before deployment n it takes ⌈n0·nᵃ⌉ steps, the j-th of size
+
+    $$\gamma_j = \frac{1}{\mu \, (j + 8 L^2 / \mu^2)}$$
+
+    Args:
+        mu: The loss's strong convexity μ.
+        L: Bounds the gradient's second moment: E‖∇ℓ‖² ≤ σ² + L²·‖θ − θ*‖².
+        n0: The number of steps before the first deployment.
+        exponent: The exponent a.
+
+    Examples:
+        >>> import numpy as np
+        >>> import ppjax as pp
+        >>> print(pp.LazyDeploy(mu=1.0, L=1.0).deployments(np.array([1, 10, 5050])))
+        [  1   4 100]
+
+    References:
+        Mendler-Dünner, Perdomo, Zrnic and Hardt, *Stochastic Optimization for Performative Prediction*, 2020.
+    """
 
     mu: Scalar
     L: Scalar
@@ -45,7 +87,7 @@ class LazyDeploy(Learner):
 
     def check(self) -> None:
         super().check()
-        require("mu and n0", (self.mu, self.n0), "above 0", lambda value: value > 0)
+        require_positive("mu and n0", (self.mu, self.n0))
         require_non_negative("exponent", self.exponent)
 
     def init(self, problem: Problem, theta: PyTree, k: Array) -> LazyState:

@@ -1,7 +1,6 @@
 """Performative gradient descent, by differentiating the samples themselves."""
 
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -43,7 +42,26 @@ def slope_in_data(problem: Problem, theta: PyTree, samples: PyTree, k: Array) ->
 
 
 class PathwisePerfGD(SA):
-    """Descend g + mean[(∂z/∂θ)ᵀ∇_zℓ] (Cyffers, Pydi, Atif and Cappé, 2024). D's `carry` gives the shift."""
+    r"""Performative gradient descent where it is known how each sample moves with θ, from D(θ)'s `carry`.
+
+    $$
+    \nabla V \approx \mathrm{mean}\left[\nabla_\theta \ell + (\partial z / \partial \theta)^\top \nabla_z \ell\right]
+    $$
+
+    It goes to θ_PO. In a game it is gradient play, and goes to the Nash point.
+
+    Args:
+        step_size: γ_k, as a number or a schedule.
+
+    Examples:
+        >>> import ppjax as pp
+        >>> experiment = pp.presets.linear(a0=5, a1=1, sigma=0, learner=pp.PathwisePerfGD(0.25))
+        >>> print(f"{pp.simulate(experiment, 0, steps=20, metrics='theta').values['theta'][-1, 0]:.2f}")
+        -2.50
+
+    References:
+        Cyffers, Pydi, Atif and Cappé, 2024.
+    """
 
     def step(self, problem: Problem, state: SAState, samples: PyTree, noise: None, k: Array) -> SAState:
         value, gradient = performative_gradient(problem, state.theta, samples, k)
@@ -51,7 +69,16 @@ class PathwisePerfGD(SA):
 
 
 class FittedPathwisePerfGD(FitsResponse):
-    """`PathwisePerfGD` with ∂z/∂θ fitted by least squares, which is right where z = z₀ + Mθ."""
+    r"""`PathwisePerfGD` with ∂z/∂θ fitted by least squares. It goes to θ_PO where the shift is linear:
+
+    $$z = z_0 + M \theta$$
+
+    Args:
+        step_size: γ_k, as a number or a schedule.
+
+    References:
+        Cyffers, Pydi, Atif and Cappé, 2024.
+    """
 
     def effect(self, problem: Problem, z: PyTree) -> Array:
         return trees.flatten(z)
@@ -61,9 +88,17 @@ class FittedPathwisePerfGD(FitsResponse):
 
 
 class DecoupledPerfGD(SA):
-    """Descend f(θ_M; θ_D) in both arguments, deploying θ_D and reporting θ_M (Sanguino et al., 2025).
+    r"""Descent on the decoupled risk in both its arguments. It deploys θ_D, and reports θ_M.
 
-    It minimises the decoupled risk, whose minimum need not lie at θ_PO.
+    $$\min_{\theta_M, \theta_D} \; \mathbb{E}_{z \sim D(\theta_D)} \ell(\theta_M; z)$$
+
+    That minimum need not lie at θ_PO. D(θ) must give `carry`.
+
+    Args:
+        step_size: γ_k, as a number or a schedule.
+
+    References:
+        Sanguino et al., 2025.
     """
 
     def init(self, problem: Problem, theta: PyTree, k: Array) -> SAState:
@@ -73,8 +108,8 @@ class DecoupledPerfGD(SA):
         value, gradient = _with_slope(lambda it: _moved_loss(problem, samples, state.theta[1], *it), state.theta, k)
         return self.descend(lambda pair: tuple(map(problem.project, pair)), state, gradient, value, k)
 
-    def deployment(self, state: Any) -> PyTree:
+    def deployment(self, state: SAState) -> PyTree:
         return state.theta[1]
 
-    def iterate(self, state: Any) -> PyTree:
+    def iterate(self, state: SAState) -> PyTree:
         return state.theta[0]

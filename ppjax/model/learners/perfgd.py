@@ -14,10 +14,21 @@ from ppjax.solvers import linear
 
 
 class PerfGD(FitsResponse):
-    """Descend g + Jᵀ·mean[ℓ·∇_f log p(z; f̂)], where J = ∂f/∂θ is fitted (Izzo, Ying and Zou, 2021).
+    r"""Performative gradient descent for a known family of distributions, whose parameter f moves with θ.
 
-    D(θ) must give `statistic(z)`, whose mean is f, and `log_density(f, z)`. The score is taken at
-    the batch's own f̂, so it needs a batch of two or more, and works best with many.
+    $$
+    \nabla V \approx \mathrm{mean}\left[\nabla \ell + \ell \cdot J^\top \nabla_f \log p(z; \hat f)\right],
+    \quad J = \partial f / \partial \theta
+    $$
+
+    It goes to θ_PO. D(θ) must give `statistic(z)`, whose mean is f, and `log_density(f, z)`. The score is taken at the
+    batch's own f̂, so it needs a batch of two or more, and works best with many.
+
+    Args:
+        step_size: γ_k, as a number or a schedule.
+
+    References:
+        Izzo, Ying and Zou, 2021.
     """
 
     def effect(self, problem: Problem, z: PyTree) -> Array:
@@ -37,11 +48,20 @@ class _Before(NamedTuple):
 
 
 class StatefulPerfGD(PerfGD):
-    """PerfGD for agents who lag: fit f on θ and on the last f, and use J = (I − J₂)⁻¹J₁ (Izzo, Zou and Ying, 2022).
+    """`PerfGD` for agents who lag.
+
+    It fits f on θ and on the last f, with slopes J₁ and J₂, and takes the long-run slope
+
+    $$J = (I - J_2)^{-1} J_1$$
 
     The last f is seen with noise, which would shrink J₂ in a plain regression. So the fit is two-stage least squares,
-    with the last two deployments and the f before last as instruments. J magnifies any error in J₂, so the fit's
-    memory grows from `history` steps to half of all so far.
+    with the last two deployments and the f before last as instruments.
+
+    Args:
+        history: The fit's first memory, in steps. It grows to half of all so far, as J magnifies any error in J₂.
+
+    References:
+        Izzo, Zou and Ying, 2022.
     """
 
     def init(self, problem: Problem, theta: PyTree, k: Array) -> WindowState:

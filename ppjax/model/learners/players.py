@@ -1,6 +1,6 @@
 """A learner for each player of a game."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import jax
@@ -15,13 +15,23 @@ from ppjax.model.problem import Census, Problem
 
 
 class Players(Learner):
-    """Each learner sees the game as a problem of its own, in which the others' deployments are given.
+    """A learner for each player of a `Game`. An `Experiment` makes this from a list of learners.
 
-    So `SA` is repeated SGD, `PathwisePerfGD` is gradient play, `AdaptivePerfGD` is adaptive play, and `DFO` is
-    derivative-free play. They move at once, and see the same samples.
+    Each sees the game as a problem of its own, in which the others' deployments are given. So `SA` is repeated SGD,
+    `PathwisePerfGD` is gradient play, `AdaptivePerfGD` is adaptive play, and `DFO` is derivative-free play. They move
+    at once, and see the same samples.
+
+    Args:
+        learners: One for each player.
+        batch: It is the largest of theirs.
+        learner_steps: It is taken from theirs, which must agree.
+        agent_rounds: It is taken from theirs, which must agree.
+
+    References:
+        Narang, Faulkner, Drusvyatskiy, Fazel and Ratliff, *Multiplayer Performative Prediction*, 2023.
     """
 
-    learners: Any
+    learners: Sequence[Learner]
 
     def check(self) -> None:
         if not (
@@ -54,19 +64,19 @@ class Players(Learner):
         for learner, own in self._seated(problem, problem.theta0):
             learner.validate(own)
 
-    def init(self, problem: Any, theta: PyTree, k: Array) -> PyTree:
+    def init(self, problem: Problem, theta: PyTree, k: Array) -> PyTree:
         states = [it.init(own, theta[at], k) for at, (it, own) in enumerate(self._seated(problem, theta))]
         return tuple(states) if isinstance(theta, tuple) else states
 
-    def draw(self, problem: Any, key: Array) -> PyTree:
+    def draw(self, problem: Problem, key: Array) -> PyTree:
         seated = enumerate(self._seated(problem, problem.theta0))
         return [it.draw(own, jax.random.fold_in(key, at)) for at, (it, own) in seated]
 
-    def deploy(self, problem: Any, state: PyTree, noise: PyTree, k: Array) -> PyTree:
+    def deploy(self, problem: Problem, state: PyTree, noise: PyTree, k: Array) -> PyTree:
         seated = self._seated(problem, self.deployment(state), state, noise)
         return _joined(state, [learner.deploy(*own, k) for learner, *own in seated])
 
-    def step(self, problem: Any, state: PyTree, samples: PyTree, noise: PyTree, k: Array) -> PyTree:
+    def step(self, problem: Problem, state: PyTree, samples: PyTree, noise: PyTree, k: Array) -> PyTree:
         def batch_of(learner: Learner) -> PyTree:
             return samples if isinstance(samples, Census) else jax.tree.map(lambda leaf: leaf[: learner.batch], samples)
 
@@ -85,8 +95,9 @@ class Players(Learner):
     def deployments(self, steps: np.ndarray) -> np.ndarray:
         return np.max([it.deployments(steps) for it in self.learners], axis=0)
 
-    def _seated(self, game: Game, theta: PyTree, *args: PyTree) -> Iterator[tuple[Any, ...]]:
+    def _seated(self, game: Problem, theta: PyTree, *args: PyTree) -> Iterator[tuple[Any, ...]]:
         """Each learner, its own problem, and its own entry of each of `args`."""
+        assert isinstance(game, Game)
         return zip(self.learners, (game.player(at, theta) for at in range(game.players)), *args, strict=True)
 
 

@@ -21,9 +21,19 @@ class PrimalDualState(NamedTuple):
 
 
 class PrimalDual(SA):
-    """θ ← Π(θ − γ(g + ∇qᵀλ)) and λ ← (λ + γ·q(θ))₊ at once, for a problem's `constraints` q(θ) ≤ 0 (Yan and Cao, 2023).
+    r"""Stochastic approximation under a problem's `constraints` q(θ) ≤ 0, with a multiplier for each.
 
-    It goes to the constrained θ_PS. If it is `performative`, g is the pathwise gradient, and it goes to θ_PO.
+    $$
+    \theta \leftarrow \Pi\left(\theta - \gamma (g + \nabla q^\top \lambda)\right),
+    \quad \lambda \leftarrow \max(\lambda + \gamma \, q(\theta), 0)
+    $$
+
+    Args:
+        performative: Whether g is the pathwise gradient, which leads to the constrained θ_PO, and not ∇ℓ, which leads
+            to θ_PS.
+
+    References:
+        Yan and Cao, 2023.
     """
 
     performative: bool = static(default=False, kw_only=True)

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ppjax.core import random, trees
 from ppjax.core.node import Node, static
 from ppjax.core.trees import Array, PyTree
 from ppjax.core.validation import require_count
@@ -13,18 +14,41 @@ _MOST_PER_ROUND = 10**7
 
 
 class Capabilities(NamedTuple):
-    """How a learner differs from one that deploys one θ and sees a batch."""
+    """How a learner differs from one that deploys one θ and sees a batch. Its property `capabilities` returns this.
 
-    by_node: bool = False  # its deployment and its samples have a first axis of nodes
-    census: bool = False  # in place of a batch from a population, it sees a `Census` of everyone
-    constraints: bool = False  # it obeys the problem's `constraints`
+    Attributes:
+        by_node: Its deployment and its samples have a first axis of nodes.
+        census: In place of a batch from a population, it sees a `Census` of everyone.
+        constraints: It obeys the problem's `constraints`.
+    """
+
+    by_node: bool = False
+    census: bool = False
+    constraints: bool = False
 
 
 class Learner(Node):
-    """One replicate's learner. Subclasses give `step`, and whatever else differs from the defaults.
+    """The base of learners, each of which is written for one replicate and one update.
 
-    Each update sees `batch` fresh samples. The agents take `agent_rounds` rounds before every
-    `learner_steps` updates. In every method, k is the number of the coming update, from 1.
+    A subclass lists its fields as a dataclass does, and gives `step`, and whatever else differs from the defaults. In
+    every method, k is the number of the coming update, from 1.
+
+    Args:
+        batch: The number of fresh samples that an update sees.
+        learner_steps: The number of updates between the agents' moves.
+        agent_rounds: The number of rounds that the agents then take.
+
+    Examples:
+        >>> import jax
+        >>> import ppjax as pp
+        >>> class SignDescent(pp.Learner):
+        ...     rate: float
+        ...
+        ...     def step(self, problem, state, samples, noise, k):
+        ...         return state - self.rate * jax.numpy.sign(jax.grad(problem.batch_loss)(state, samples))
+        >>> experiment = pp.presets.gaussian(sigma=0, learner=SignDescent(0.5))
+        >>> print(pp.simulate(experiment, 0, steps=2, metrics="theta").values["theta"][:, 0])
+        [0.  0.5 1. ]
     """
 
     batch: int = static(default=1, kw_only=True)
@@ -73,3 +97,8 @@ class Learner(Node):
     def deployments(self, steps: np.ndarray) -> np.ndarray:
         """How many models the agents have been shown by each of `steps`."""
         return -(-steps // self.learner_steps)
+
+
+def noise_like_theta(problem: Problem, key: Array) -> Array:
+    """A standard normal number for each entry of θ, as one vector."""
+    return random.normal(key, trees.flatten(problem.theta0).shape)

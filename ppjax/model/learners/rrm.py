@@ -20,10 +20,26 @@ from ppjax.tracing import dataflow
 
 
 class RRM(Learner):
-    """θ ← argmin_φ mean ℓ(φ; z) + regularization·‖φ − θ‖² (Perdomo, Zrnic, Mendler-Dünner and Hardt, 2020).
+    r"""Repeated risk minimisation: refit the model from scratch on the data that the last one brought about.
 
-    The mean is over the `batch`, or with `exact` over a whole population or D(θ) itself. With `period` r it
-    refits only at every r-th step, so that stateful agents can settle (Brown, Hod and Kalemaj, 2020).
+    $$\theta_k = \arg\min_\varphi \; \mathrm{mean}\, \ell(\varphi; z) + \lambda \|\varphi - \theta_{k-1}\|^2$$
+
+    It goes to θ_PS if ε < μ/L, and may run away otherwise.
+
+    Args:
+        regularization: The pull λ towards the last model.
+        period: Refit only at every so many steps, so that stateful agents can settle.
+        exact: Take the mean over a whole population, or over D(θ) of immediate agents, and not over a batch.
+
+    Examples:
+        >>> import ppjax as pp
+        >>> experiment = pp.presets.gaussian(zbar=1, eps=0.5, agents="immediate", learner=pp.RRM(exact=True))
+        >>> print(pp.simulate(experiment, 0, steps=3, metrics="theta").values["theta"][:, 0].round(6))
+        [0.   1.   1.5  1.75]
+
+    References:
+        Perdomo, Zrnic, Mendler-Dünner and Hardt, *Performative Prediction*, 2020; with a period, Brown, Hod and
+        Kalemaj, 2020.
     """
 
     regularization: Scalar = 0.0

@@ -11,11 +11,12 @@ import optax
 from ppjax.core import trees
 from ppjax.core.errors import PPJaxError
 from ppjax.core.node import static
-from ppjax.core.trees import Array, PyTree
+from ppjax.core.trees import Array, PyTree, Scalar
 from ppjax.core.validation import require_non_negative
 from ppjax.model.learners import optimizers
 from ppjax.model.learners.protocol import Learner
 from ppjax.model.problem import Problem
+from ppjax.model.schedules import StepSize
 from ppjax.tracing import dataflow
 
 
@@ -25,24 +26,36 @@ class SAState(NamedTuple):
 
 
 class SA(Learner):
-    """θ_k = Π(θ_{k−1} − γ_k·g), where g is the batch mean of ∇ℓ (Li and Wai, 2022).
+    r"""State-dependent stochastic approximation: SGD on the agents as they stand, with any optax optimiser.
 
-    `step_size` is a number or a schedule. `optimizer` is an optax factory, which is called inside
-    the trace with γ_k and `hyperparameters`, so that those can change without recompiling:
+    $$\theta_k = \Pi\left(\theta_{k-1} - \gamma_k \nabla \ell(\theta_{k-1}; z_k)\right)$$
 
-        pp.SA(pp.InverseTime(c0=4.0, c1=200.0))
-        pp.SA(1e-2, optimizer=optax.adam, hyperparameters={"b1": 0.8})
+    It ignores its own effect on the data, and goes to θ_PS.
 
-    A ready-made optimiser works too, with no `step_size`:
+    Args:
+        step_size: γ_k, as a number or a schedule such as `InverseTime`.
+        optimizer: An optax factory, such as `optax.adam`. It is called inside the trace with γ_k and `hyperparameters`,
+            so those can be swept and differentiated. A ready-made optimiser works too, with no `step_size`.
+        hyperparameters: The factory's other keywords.
 
-        pp.SA(optimizer=optax.adam(optax.cosine_decay_schedule(1e-2, 10_000)))
+    Examples:
+        >>> import optax
+        >>> import ppjax as pp
+        >>> plain = pp.SA(pp.InverseTime(c0=4.0, c1=199.0), batch=10)
+        >>> adam = pp.SA(1e-2, optimizer=optax.adam, hyperparameters={"b1": 0.8})
+        >>> ready_made = pp.SA(optimizer=optax.adam(optax.cosine_decay_schedule(1e-2, 10_000)))
+        >>> print(f"{plain.gamma(1):.2f}")
+        0.02
+
+    References:
+        Li and Wai, *State Dependent Performative Prediction with Stochastic Approximation*, 2022.
     """
 
-    step_size: Any = None
+    step_size: StepSize = None
     optimizer: optax.GradientTransformation | Callable[..., optax.GradientTransformation] = static(
         default=optax.sgd, kw_only=True
     )
-    hyperparameters: dict[str, Any] = dataclasses.field(default_factory=dict, kw_only=True)
+    hyperparameters: dict[str, PyTree] = dataclasses.field(default_factory=dict, kw_only=True)
 
     def __post_init__(self) -> None:
         if callable(self.optimizer):
@@ -78,7 +91,7 @@ class SA(Learner):
                 f"optax's {self._name} reads its step size only at the start; give a number, not a schedule"
             )
 
-    def gamma(self, k: Array) -> Array:
+    def gamma(self, k: Array) -> Scalar:
         """The step size of update k."""
         if not callable(self.step_size):
             return self.step_size
@@ -100,7 +113,7 @@ class SA(Learner):
         return self.descend(problem.project, state, gradient, value, k)
 
     def descend(
-        self, project: Callable[[PyTree], PyTree], state: SAState, gradient: PyTree, value: Any, k: Array
+        self, project: Callable[[PyTree], PyTree], state: SAState, gradient: PyTree, value: Scalar, k: Array
     ) -> SAState:
         """One projected step of the optimiser along any estimate of the gradient."""
         made, optimizer = self._build(k), state.optimizer

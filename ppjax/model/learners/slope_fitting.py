@@ -5,10 +5,11 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from ppjax.core import random, rows, trees
+from ppjax.core import rows, trees
 from ppjax.core.node import static
 from ppjax.core.trees import Array, PyTree, Scalar
 from ppjax.core.validation import require_count, require_non_negative
+from ppjax.model.learners.protocol import noise_like_theta
 from ppjax.model.learners.sa import SA, SAState
 from ppjax.model.problem import Problem
 from ppjax.solvers import linear
@@ -22,11 +23,13 @@ class WindowState(NamedTuple):
 
 
 class FitsResponse(SA):
-    """SA along g plus a correction that needs the slope J of some mean of the data in θ.
+    """The base of learners that add to ∇ℓ a correction, which needs the slope J of some mean of the data in θ.
 
-    J is fitted over the last `history` steps, about their means. Deployments carry Gaussian
-    `dither`, without which they soon lie too close together to show a slope. There is no
-    correction for the first `warmup` steps.
+    Args:
+        dither: The standard deviation of noise on each deployment, without which they soon lie too close together to
+            show a slope.
+        history: The number of past steps over which J is fitted by least squares.
+        warmup: The number of first steps with no correction.
     """
 
     dither: Scalar = 0.1
@@ -63,7 +66,7 @@ class FitsResponse(SA):
         )
 
     def draw(self, problem: Problem, key: Array) -> Array:
-        return random.normal(key, trees.flatten(problem.theta0).shape)
+        return noise_like_theta(problem, key)
 
     def deploy(self, problem: Problem, state: WindowState, noise: Array, k: Array) -> PyTree:
         return problem.project(trees.add(state.inner.theta, trees.unflatten(noise, problem.theta0), self.dither))

@@ -6,11 +6,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ppjax.core import random, rows, trees
+from ppjax.core import rows, trees
 from ppjax.core.node import static
 from ppjax.core.trees import Array, PyTree
 from ppjax.core.validation import require_count
-from ppjax.model.learners.protocol import Learner
+from ppjax.model.learners.protocol import Learner, noise_like_theta
 from ppjax.model.problem import Problem
 from ppjax.solvers import linear
 from ppjax.solvers.ascent import minimize_tree
@@ -23,10 +23,17 @@ class TwoStageState(NamedTuple):
 
 
 class TwoStage(Learner):
-    """Miller, Perdomo and Zrnic (2021). It reaches θ_PO only where z = z₀ + Mθ.
+    r"""Fit a linear shift z = z₀ + Mθ first, and then optimise against the fit. It reaches θ_PO only if that holds.
 
-    It deploys θ_i ∼ N(0, I) for `explore` steps and fits M by least squares; deploys 0 for as
-    many more, keeping the samples z_j; and then minimises Σ ℓ(θ; z_j + Mθ) and deploys that.
+    It deploys θ ∼ N(0, I) and fits M by least squares; deploys 0, and keeps the samples z_j; and then deploys
+
+    $$\arg\min_\theta \sum_j \ell(\theta; z_j + \hat M \theta)$$
+
+    Args:
+        explore: The number of steps in each of the first two stages.
+
+    References:
+        Miller, Perdomo and Zrnic, 2021.
     """
 
     explore: int = static(default=100)
@@ -41,7 +48,7 @@ class TwoStage(Learner):
         return TwoStageState(theta, jnp.zeros((width, width)), jnp.zeros((self.explore + 1, self.batch, entries)))
 
     def draw(self, problem: Problem, key: Array) -> Array:
-        return random.normal(key, trees.flatten(problem.theta0).shape)
+        return noise_like_theta(problem, key)
 
     def deploy(self, problem: Problem, state: TwoStageState, noise: Array, k: Array) -> PyTree:
         probe = problem.project(trees.unflatten(jnp.where(k <= self.explore, noise, 0), state.theta))

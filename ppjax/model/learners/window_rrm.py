@@ -24,9 +24,13 @@ class HistoryState(NamedTuple):
 
 
 class WindowRRM(RRM):
-    """Refit on an equal mixture of the last `window` steps' data (Khorsandi et al., 2024).
+    """`RRM` on an equal mixture of the last few steps' data, which converges under larger shifts.
 
-    With `window=None` it is all of them, which needs a loss that is quadratic in θ.
+    Args:
+        window: The number of steps. With None it is all of them, which needs a loss that is quadratic in θ.
+
+    References:
+        Khorsandi et al., 2024.
     """
 
     window: int | None = static(default=2, kw_only=True)
