@@ -104,7 +104,7 @@ from .runner.run import run as run
 from .runner.tuning import tune as tune
 from .storage.netcdf import load as load
 from .storage.netcdf import to_xarray as to_xarray
-from .theory.check import bound as bound
+from .theory.bound import bound as bound
 from .theory.check import check as check
 from .theory.covariance import confidence_interval as confidence_interval
 from .theory.covariance import limiting_covariance as limiting_covariance

@@ -15,7 +15,10 @@ from ppjax.model.risk import mean_field
 
 _MOST_POINTS = 32
 _MOST_MISSES = 2  # searches from a run's ends that find nothing new
-_FLIPS, _FAR_PAIRS = 3, 2
+_FLIPS, _FAR_PAIRS = 3, 2  # the largest entries that are mirrored, and the far starts on each side
+_FALLING = 3  # the factor over a decade by which an error counts as still falling; 1/k gives 10
+_UNMOVED = 0.3  # the relative change in every error within which a run has gone nowhere
+_APART = 4  # standard errors
 
 
 def around(problem: Problem, known: Solution, samples: int) -> list[Solution]:
@@ -35,9 +38,9 @@ def may_have_strayed(steps: np.ndarray, errors: np.ndarray) -> bool:
     with np.errstate(invalid="ignore"):
         worst = np.where(np.isfinite(errors), errors, 0).max(1)
     earlier = np.flatnonzero((steps > steps[0]) & (steps <= steps[-1] / 10))
-    if len(earlier) and worst[-1] < worst[earlier[-1]] / 3:
+    if len(earlier) and worst[-1] < worst[earlier[-1]] / _FALLING:
         return False
-    return worst[-1] > 0 and (len(steps) == 1 or not np.allclose(errors[-1], errors[0], rtol=0.3, atol=0))
+    return worst[-1] > 0 and (len(steps) == 1 or not np.allclose(errors[-1], errors[0], rtol=_UNMOVED, atol=0))
 
 
 def reached(problem: Problem, known: Solution, ends: np.ndarray) -> list[Solution]:
@@ -50,9 +53,9 @@ def reached(problem: Problem, known: Solution, ends: np.ndarray) -> list[Solutio
             left, misses = left[np.linalg.norm(left - start, axis=1) > gaps.max()], misses + 1
         found += new
     counts = np.bincount(nearest(ends, [it.theta for it in found]), minlength=len(found))
-    return [it for it, count in zip(found, counts, strict=True) if count or (it is known and it.attracts)] * bool(
-        counts[1:].any()
-    )
+    if not counts[1:].any():
+        return []
+    return [it for it, count in zip(found, counts, strict=True) if count or (it is known and it.attracts)]
 
 
 def nearest(ends: np.ndarray, points: Sequence[Any]) -> np.ndarray:
@@ -74,7 +77,7 @@ def vector(theta: Any) -> np.ndarray:
 def are_apart(a: Solution, b: Solution) -> bool:
     """Whether two solutions differ by more than their errors explain."""
     gap, size = np.sum((vector(a.theta) - vector(b.theta)) ** 2), np.sum(vector(b.theta) ** 2)
-    return bool(gap > 16 * (a.error**2 + b.error**2) + 1e-10 * (1 + size))
+    return bool(gap > _APART**2 * (a.error**2 + b.error**2) + 1e-10 * (1 + size))
 
 
 def _if_new(problem: Problem, start: np.ndarray, found: list[Solution], samples: int) -> list[Solution]:

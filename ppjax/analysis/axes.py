@@ -84,10 +84,8 @@ def entries(name: str, value: PyTree, axes: Axes, leading: int) -> Iterator[Entr
             leaf, own = np.stack([leaf.real, leaf.imag], -1), (*own, Axis("part", ("real", "imaginary")))
         for at, axis in enumerate(own):
             if axis.kind == "agent" or math.prod(leaf.shape[leading:]) > _MOST_ENTRIES:
-                leaf, own = (
-                    leaf.mean(leading + at, keepdims=True),
-                    (*own[:at], Axis(axis.kind, ("mean",)), *own[at + 1 :]),
-                )
+                leaf = leaf.mean(leading + at, keepdims=True)
+                own = (*own[:at], Axis(axis.kind, ("mean",)), *own[at + 1 :])
         flat = leaf.reshape(*leaf.shape[:leading], math.prod(leaf.shape[leading:]))
         yield Entries(jax.tree_util.keystr(path, simple=True, separator="."), _named(own, leaf.shape[leading:]), flat)
 

@@ -18,6 +18,9 @@ from ppjax.model.problem import Nearest, Problem, StablePoint
 
 _VISIBLE = 0.01  # the share of the error at which a squared gap in the target counts as showing
 _LEVEL = 1.3  # the factor within which a curve counts as unchanged
+_AT_TARGET = 5  # standard errors of the target, within which a run has reached it
+_FEWEST_FOR_SPREAD = 8  # replicates, to tell that their spread has stopped falling
+_COOLING = 5  # the factor by which a step size falls over a decade; 1/k gives 10, and k^−0.75 gives 5.6
 
 
 class Ending(NamedTuple):
@@ -67,9 +70,9 @@ def explain(ending: Ending, experiment: Callable[[], Experiment]) -> Iterator[st
         own = nearest == number if len(points) > 1 else slice(None)
         reached, spread = ends[own].mean(0), ends[own].var(0).sum()
         gap = np.sum((reached - attractors.vector(points[number])) ** 2)
-        if gap + spread < 25 * error**2 + 1e-18 * (1 + reached @ reached):
+        if gap + spread < (_AT_TARGET * error) ** 2 + 1e-18 * (1 + reached @ reached):
             continue
-        # With few replicates, their mean may be far out by chance.
+        # A bias of half the spread counts. By chance, gap/spread is about χ²/count, or more if count is small.
         is_biased = gap > spread * (0.25 + 20 / (count := len(ends[own])) + 150 / count**2)
         where = f"{trees.in_words(reached)}, and not at the target {trees.in_words(points[number])}"
         if is_biased and _has_levelled(result.steps, errors[:, own], gap, spread):
@@ -77,7 +80,9 @@ def explain(ending: Ending, experiment: Callable[[], Experiment]) -> Iterator[st
                 f"the error levels off at {gap + spread:.3g}, as θ settles near {where}"
             )
         elif (
-            count >= 8 and _has_levelled(result.steps, errors[:, own], gap + spread, 0) and _cools(experiment(), result)
+            count >= _FEWEST_FOR_SPREAD
+            and _has_levelled(result.steps, errors[:, own], gap + spread, 0)
+            and _cools(experiment(), result)
         ):
             yield (
                 f"the error levels off at {gap + spread:.3g} though the step size falls, as the replicates stay "
@@ -102,7 +107,7 @@ def _cools(experiment: Experiment, result: Result) -> bool:
     learner, last = experiment.learner, int(result.spent["steps"][-1])
     if not (isinstance(learner, SA) and callable(learner.step_size)):
         return False
-    return bool(learner.gamma(jnp.int64(last)) < learner.gamma(jnp.int64(max(last // 10, 1))) / 5)
+    return bool(learner.gamma(jnp.int64(last)) < learner.gamma(jnp.int64(max(last // 10, 1))) / _COOLING)
 
 
 def _another_limit(problem: Problem, stable: Solution, reached: float) -> str | None:

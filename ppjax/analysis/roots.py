@@ -25,8 +25,8 @@ from ppjax.solvers.newton import Root, Status
 from ppjax.tracing import compiling, dataflow, jumps
 
 _MOST_ENTRIES = 2048  # of θ, as each Newton step factorises a dense Jacobian
-_WIDE, _BLOCK = 32, 256  # entries of θ, and nodes
-_NARROWING, _MOST_WIDTHS = 5, 9
+_WIDE, _BLOCK = 32, 256  # entries of θ from which a Jacobian is summed in blocks, and the nodes in each
+_NARROWING, _MOST_WIDTHS = 5, 9  # the factor between one width of the differences and the next, and how many are tried
 _PULL = 0.01  # of a refit towards the deployed θ, so that a loss with no curvature has a minimum too
 _CLOSE = 1e-10  # relative to 1 + ‖θ‖∞
 _REFUSAL = (

@@ -36,21 +36,18 @@ AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 
 
 @app.command("list")
-def list_presets() -> None:
-    """List the presets, with their keys and defaults."""
-    from ppjax.analysis.metrics import BUILT_IN
-    from ppjax.presets.agents import AGENTS
-    from ppjax.presets.learners import LEARNERS
+def list_keys(
+    name: Annotated[str | None, Argument(metavar="[PRESET]", help="Default: everything.")] = None,
+    settings: Annotated[
+        list[str] | None, Option("--set", metavar="learner=NAME", help="Show this learner's keys, or these agents'.")
+    ] = None,
+) -> None:
+    """List the presets, learners, agents and metrics; or one preset's keys, with their defaults and meanings."""
+    from ppjax.cli import config, overview
 
-    def keys(parameters: Any) -> str:
-        return " ".join(
-            p.name if p.default is None else f"{p.name}={str(p.default).lower().replace(' ', '')}" for p in parameters
-        )
-
-    for name, preset in pp.presets.PRESETS.items():
-        print(f"{name:<12}{preset.__doc__}\n{'':<12}{keys(preset.keys[0].values())}")
-    print(f"\nEvery preset also takes:\n  {keys(preset.keys[1].values())}\n  {keys(preset.keys[2].values())}")
-    print(f"\nagents: {' '.join(AGENTS)}\nlearner: {' '.join(LEARNERS)}\n--metric: {' '.join(BUILT_IN)}")
+    if name is None and settings:
+        raise PPJaxError("--set needs a preset, as in: ppjax list gaussian --set learner=dfo")
+    print(overview.everything() if name is None else overview.of_preset(name, config.read(name, settings or ())))
 
 
 @app.command()
@@ -153,10 +150,8 @@ def interval(
     from ppjax.cli import config, report
 
     asked = config.read(name, settings or (), steps=None if steps is None else number("steps", steps), seed=seed)
-    experiment, sizes = (
-        asked.experiment(),
-        {key: asked.options[key] for key in ("steps", "seed") if key in asked.options},
-    )
+    experiment = asked.experiment()
+    sizes = {key: asked.options[key] for key in ("steps", "seed") if key in asked.options}
     pp.limiting_covariance(experiment)  # so that a refusal comes before the run
     result = pp.run(experiment, replicates=1, metrics="theta", **sizes)
     found = report.interval_fields(pp.confidence_interval(experiment, result, confidence), experiment.problem)

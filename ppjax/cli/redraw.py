@@ -21,7 +21,7 @@ from ppjax.runner.sweeps import Grid
 from ppjax.storage import manifest as manifests
 from ppjax.storage import netcdf
 from ppjax.storage.folder import figure_name
-from ppjax.theory.check import bound
+from ppjax.theory.bound import bound
 from ppjax.theory.predict import predict
 
 

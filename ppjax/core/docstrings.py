@@ -22,4 +22,5 @@ def with_arguments(docstring: str, described: dict[str, str], names: Iterable[st
     """With those of `names` that are `described` as its `Args:`, in that order."""
     entries = (f"{name}: {described[name]}" for name in names if name in described)
     lines = "".join(textwrap.fill(it, 116, initial_indent=" " * 4, subsequent_indent=" " * 8) + "\n" for it in entries)
-    return _SECTION.sub(lambda _: f"Args:\n{lines}", inspect.cleandoc(docstring), count=1)
+    text, found = _SECTION.subn(lambda _: f"Args:\n{lines}", inspect.cleandoc(docstring), count=1)
+    return text if found else f"{text}\n\nArgs:\n{lines}"

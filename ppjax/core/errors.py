@@ -66,9 +66,14 @@ def some_of(items: Sequence[object] | Any) -> str:
     return ", ".join(map(str, items[:8])) + (", …" if len(items) > 8 else "")
 
 
+def did_you_mean(name: object, known: Iterable[str]) -> str:
+    """Empty if none is near."""
+    nearest = difflib.get_close_matches(str(name).lower(), list(known), n=1, cutoff=0.5)
+    return f"did you mean {nearest[0]!r}?" if nearest else ""
+
+
 def unknown(kind: str, name: object, known: Iterable[str]) -> PPJaxError:
-    """The error for a name that is not among `known`, with the nearest one suggested."""
+    """The error for a name that is not among `known`."""
     choices = list(known)
-    nearest = difflib.get_close_matches(str(name).lower(), choices, n=1, cutoff=0.5)
-    hint = f"did you mean {nearest[0]!r}? " if nearest else ""
+    hint = f"{guess} " if (guess := did_you_mean(name, choices)) else ""
     return PPJaxError(f"unknown {kind} {name!r}; {hint}choose from: {', '.join(choices)}")

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from ppjax.core.errors import PPJaxError
-from ppjax.data.names import canonical, printable
+from ppjax.core.spelling import canonical, printable
 
 MISSING = frozenset({"", "na", "n/a", "nan", "-nan", "null", "#n/a", "#na", "<na>", "?", "-", "."})
 TRUTHS = {"true": 1, "yes": 1, "y": 1, "t": 1, "false": 0, "no": 0, "n": 0, "f": 0}
@@ -123,10 +123,8 @@ def _decimal_mark(columns: list[pd.Series], separator: str | None) -> str:
     commas = [column[column.str.contains(",", regex=False)] for column in columns]
     if separator != ";" and not any(map(len, commas)):
         return "."
-    comma, point = (
-        _first(commas, _pattern(_SURELY_DECIMAL, ",")),
-        _first(columns, _pattern(_SURELY_DECIMAL, ".")),
-    )
+    comma = _first(commas, _pattern(_SURELY_DECIMAL, ","))
+    point = _first(columns, _pattern(_SURELY_DECIMAL, "."))
     if comma and point:
         raise PPJaxError(f"decimal commas and points are mixed: {comma}, but {point}")
     if comma or point:

@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 
 from ppjax.core.errors import PPJaxError, some_of, unknown
+from ppjax.core.spelling import canonical, found, printable
 from ppjax.data import cells
 from ppjax.data.files import read_file
 from ppjax.data.identifiers import is_identifier
 from ppjax.data.labels import Labels, read_labels
-from ppjax.data.names import canonical, found, printable
 
 _MOST_CATEGORIES = 1000
 

@@ -15,7 +15,7 @@ from pandas.io.common import get_handle
 from python_calamine import CalamineError
 
 from ppjax.core.errors import PPJaxError, some_of
-from ppjax.data.names import found
+from ppjax.core.spelling import found
 from ppjax.data.parsing import parse
 
 _WORKBOOKS = ".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"

@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 from ppjax.core.errors import PPJaxError, some_of, unknown
+from ppjax.core.spelling import listed
 from ppjax.data.cells import TRUTHS, category_key, to_categories
-from ppjax.data.names import listed
 
 TASKS = "binary", "multiclass", "regression"
 _MOST_DOUBTFUL = 20  # distinct whole numbers, which may be classes or a count

@@ -7,10 +7,10 @@ import pandas as pd
 
 from ppjax.core.errors import PPJaxError, some_of
 from ppjax.core.settings import number
+from ppjax.core.spelling import canonical, found, listed
 from ppjax.core.trees import namespace
 from ppjax.core.validation import require_positive
 from ppjax.data.contents import Contents
-from ppjax.data.names import canonical, found, listed
 from ppjax.data.table import Table
 
 

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import pandas as pd
 
 from ppjax.core.errors import PPJaxError, unknown
+from ppjax.core.spelling import canonical
 from ppjax.data.cells import MISSING, is_number
-from ppjax.data.names import canonical
 
 _SEPARATORS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", " ": "spaces"}
 _LINES_ABOVE_HEADER = 100

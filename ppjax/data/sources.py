@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 
 from ppjax.core.errors import PPJaxError
+from ppjax.core.spelling import listed
 from ppjax.core.trees import is_traced
 from ppjax.data.contents import Contents, Reading, read
 from ppjax.data.labels import Labels
-from ppjax.data.names import listed
 
 _LABEL, _GROUP = "(label)", "(group)"
 

@@ -24,12 +24,12 @@ class Table(NamedTuple):
     holdout: Holdout | None
 
 
-class Split(NamedTuple):
+class ChosenRows(NamedTuple):
     training: np.ndarray
     held_out: np.ndarray
 
 
-def split_rows(count: int, rows: int | None, holdout: float, seed: int) -> Split:
+def split_rows(count: int, rows: int | None, holdout: float, seed: int) -> ChosenRows:
     """Both in the table's order. A larger subsample contains a smaller one."""
     if is_traced(holdout):
         raise PPJaxError("holdout sets a shape, so it cannot be traced")
@@ -42,10 +42,10 @@ def split_rows(count: int, rows: int | None, holdout: float, seed: int) -> Split
             f"holdout = {holdout:g} of {rows:,} rows leaves {held:,} to test on and {rows - held:,} to train on"
         )
     order = np.random.default_rng(require_count("data_seed", seed, least=0)).permutation(count)
-    return Split(np.sort(order[held:rows]), np.sort(order[:held]))
+    return ChosenRows(np.sort(order[held:rows]), np.sort(order[:held]))
 
 
-def to_table(contents: Contents, split: Split, standardize: bool, intercept: bool) -> Table:
+def to_table(contents: Contents, split: ChosenRows, standardize: bool, intercept: bool) -> Table:
     """A category becomes a column of 0 or 1 for each of its values, and is not standardised."""
     order, size = np.concatenate(split), len(split.training)
     names, sources = _names(contents.features, intercept)
@@ -90,7 +90,7 @@ def warn_of_losses(contents: Contents) -> None:
         warn(contents.about_dropped())
 
 
-def describe(contents: Contents, split: Split, table: Table, standardize: bool) -> list[str]:
+def describe(contents: Contents, split: ChosenRows, table: Table, standardize: bool) -> list[str]:
     """How the table was read."""
     categories = [name for name, it in contents.features.items() if isinstance(it, pd.Categorical)]
     numbers = [name for name in contents.features if name not in categories]

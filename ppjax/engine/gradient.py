@@ -36,7 +36,7 @@ from ppjax.model.problem import Nearest, StablePoint
 from ppjax.tracing import compiling, traces
 
 _MOST_PAIRED = 1000  # numbers, each of which takes four runs or more
-_GROUPS = 16
+_GROUPS = 16  # of replicates in reverse mode, whose spread gives the standard error to about a fifth
 _VECTOR = 8  # replicates, of which each core gets a multiple
 _PILOT = 256  # replicates that show which stable points a run reaches
 

@@ -73,6 +73,7 @@ _LINEAR_ROWS = 8  # a linear model is as long as a row for each class, and the k
 _TILE_STATE, _TILE_REPLICATES = 1 << 20, 4096  # a kernel's tile passes through the cache at every save
 _BLOCK_NOISE = 32 << 10  # bytes, to stay in the first cache
 _LONGEST_ROW = 8 * (UNROLLED + 1)  # bytes of features and a label that the kernel still spells out
+_SHORT_STEP = 64  # bytes touched, as by a scalar chain and its learner
 _LONG_RUN = 10**7  # replicate-steps
 
 _obstacles = Recent[tuple[str, Layout], str](256)  # finding one takes a whole trace
@@ -179,7 +180,7 @@ def _lanes(needs: Footprint, replicates: int, workers: int) -> int:
     if each <= 2 or needs.row > _LONGEST_ROW:
         return 1  # and LLVM fills its vectors along the arrays
     # A short step waits on its own results, unless several vectors hide that.
-    is_short = needs.touched <= 64 and replicates >= 64
+    is_short = needs.touched <= _SHORT_STEP and replicates >= 64
     return min(32 if is_short else 8, 2 * power_of_two_below(each - 1))
 
 

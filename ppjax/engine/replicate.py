@@ -36,10 +36,8 @@ class Replicate:
     def init(self, root: Array, k: Array) -> State:
         """The state at θ_0, with k steps counted as done."""
         theta = self.problem.project(self.problem.theta0)
-        own, standing = (
-            self.learner.init(self.problem, theta, k + 1),
-            self.crowd.init(Streams(root, jnp.int64(0)), theta),
-        )
+        own = self.learner.init(self.problem, theta, k + 1)
+        standing = self.crowd.init(Streams(root, jnp.int64(0)), theta)
         state = State(own, **standing._asdict())
         if self.task.running:
             terms = jax.eval_shape(lambda: self.step(state, self.draw(root, k), k).totals)

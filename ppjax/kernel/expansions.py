@@ -18,7 +18,7 @@ from ppjax.tracing import programs
 
 EXPANSIONS: dict[str, Callable[..., Any]] = {}
 
-_LONGEST_SPELT_OUT = 16
+_LONGEST_SPELT_OUT = 16  # entries of a running total, past which it is a loop
 _LONGEST_SORT, _LARGEST_MATRIX = 256, 16  # past these, XLA's own routines are quicker
 _ROTATIONS = (13, 15, 26, 6), (17, 29, 16, 24)  # of Threefry-2x32 (Salmon, Moraes, Dror and Shaw, 2011)
 
@@ -166,10 +166,8 @@ def _sort(*arrays: Array, dimension: int, is_stable: bool, num_keys: int) -> lis
         before = places < places[:, None]
         for key in reversed(rows[:num_keys]):
             other, own = key, key[:, None]
-            less, same = (
-                (other < own) | (other == other) & (own != own),
-                (other == own) | (other != other) & (own != own),
-            )
+            less = (other < own) | (other == other) & (own != own)
+            same = (other == own) | (other != other) & (own != own)
             before = less | same & before
         return [jnp.zeros_like(row).at[before.sum(1)].set(row, mode="promise_in_bounds") for row in rows]
 

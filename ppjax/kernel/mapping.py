@@ -41,17 +41,13 @@ def update_each(
             traced.jaxpr, [given.get(number, it) for number, it in enumerate(traced.consts)], *own
         )
 
-    shared, own, old = (
-        [traced.consts[number] for number in passed],
-        jax.tree.leaves((fixed, state)),
-        jax.tree.leaves(state),
-    )
+    shared = [traced.consts[number] for number in passed]
+    own = jax.tree.leaves((fixed, state))
+    old = jax.tree.leaves(state)
     leaves = enumerate(jax.tree.leaves((fixed, state), is_packed))
     packed = {number: (leaf.order, leaf.room) for number, leaf in leaves if is_packed(leaf)}
-    program, replicates = (
-        programs.make(with_passed, shared, jax.tree.leaves(one))[0],
-        len(jax.tree.leaves(unpack((fixed, state)))[0]),
-    )
+    program = programs.make(with_passed, shared, jax.tree.leaves(one))[0]
+    replicates = len(jax.tree.leaves(unpack((fixed, state)))[0])
     operands = trees.without_keys(shared), trees.without_keys(own), len(old)
     if threads:
         new = cuda.call(lower_to_threads(program, len(shared), len(old), packed), replicates, *operands)

@@ -16,7 +16,7 @@ from ppjax.tracing import dataflow, jumps
 
 Quantity: TypeAlias = Callable[[Problem, Quadrature, PyTree], PyTree]
 
-_FEW = 32
+_FEW = 32  # nodes of a quadrature, on which it is searched for jumps
 
 
 def quadrature(problem: Problem, samples: int, rough: bool = False) -> Quadrature:

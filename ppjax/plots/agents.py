@@ -23,7 +23,7 @@ from ppjax.plots.movement import Experiments, Movement, follow
 from ppjax.tracing import compiling
 
 _SHOWN = 300  # agents; more would hide each other
-_GRID = 48
+_GRID = 48  # points along each axis, at which the boundary is sought
 _MOST_PANELS, _MOST_FRAMES = 8, 200  # for one experiment
 
 

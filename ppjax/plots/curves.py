@@ -62,9 +62,9 @@ def plot(
 
     Examples:
         >>> import ppjax as pp
-        >>> figure = pp.plot(pp.run(pp.presets.gaussian, sweep={"rho": [1, 0.1]}, steps=1000))
+        >>> figure = pp.plot(pp.run(pp.presets.gaussian, sweep={"rho": [0.1, 1]}, steps=1000))
         >>> figure.axes[0].get_legend_handles_labels()[1][:2]
-        ['rho=1', 'rho=0.1']
+        ['rho=0.1', 'rho=1']
     """
     metric, against = metric or result.metrics[0], against or result.unit
     if against not in (*result.sweep, *UNITS):

@@ -9,7 +9,8 @@ import numpy as np
 
 from ppjax.analysis import measures
 from ppjax.analysis.snapshot import Snapshot
-from ppjax.core.errors import PPJaxError, unknown
+from ppjax.core.errors import PPJaxError
+from ppjax.core.spelling import found
 from ppjax.core.trees import Array
 from ppjax.engine.simulate import simulate
 from ppjax.model.agents.nodes import Split
@@ -62,11 +63,7 @@ def _follow(experiment: Experiment, names: Sequence[Any], stops: list[int], clas
     columns = given.replace(
         centre=given.centre + np.zeros(len(given.names)), scale=given.scale + np.zeros(len(given.names))
     )
-    known = {name.casefold(): place for place, name in enumerate(columns.names)}
-    for name in names:
-        if str(name).strip().casefold() not in known:
-            raise unknown("feature", name, columns.names)
-    places = [known[str(name).strip().casefold()] for name in names]
+    places = [columns.names.index(found(name, columns.names, "feature")) for name in names]
 
     def watch(now: Snapshot) -> dict[str, Array]:
         x, y = measures.people(now := now.pooled()).values

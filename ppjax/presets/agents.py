@@ -8,6 +8,7 @@ from jax.tree_util import Partial
 
 from ppjax.core import trees
 from ppjax.core.errors import PPJaxError, unknown
+from ppjax.core.trees import ArrayLike
 from ppjax.model.agents.best_responders import GeometricDecay, RotatingGroups
 from ppjax.model.agents.chains import Autoregressive, Immediate
 from ppjax.model.agents.gaussian_chains import GradualMean, VariancePreserving
@@ -17,14 +18,25 @@ from ppjax.model.agents.protocol import Chain, Population
 from ppjax.model.distributions.strategic_rows import GradientResponse, ResampleIfRejected
 from ppjax.model.distributions.threshold_response import ThresholdResponse
 from ppjax.model.problem import NashPoint, OptimalPoint, Problem, StablePoint
-from ppjax.presets.keys import as_numbers
+from ppjax.presets.keys import Choice, as_numbers
 
 _CHAINS: dict[str, Any] = {
     "autoregressive": Autoregressive,
     "variance_preserving": VariancePreserving,
     "gradual": GradualMean,
 }
-AGENTS = "immediate", *_CHAINS, "ascent", "geometric", "rotating", "gradient_response", "resample", "threshold"
+AGENTS = {
+    "immediate": Choice("Every sample is drawn afresh from D(θ), which makes SA greedy deploy."),
+    "autoregressive": Choice("z moves a share of the way to a fresh sample.", "rate"),
+    "variance_preserving": Choice("Autoregressive with more noise, so that z settles at a Gaussian D(θ).", "rate"),
+    "gradual": Choice("The mean moves a share of the way, and the noise is fresh.", "rate"),
+    "ascent": Choice("A few of a table's rows climb their utility in each round."),
+    "geometric": Choice("Each row jumps to its best response with some probability.", "rate"),
+    "rotating": Choice("Groups of rows take turns to jump to their best response.", "groups"),
+    "gradient_response": Choice("Each row takes one step against the gradient of its score."),
+    "resample": Choice("A row may take the strategic features of another.", "rate"),
+    "threshold": Choice("A row jumps to the decision boundary if that is worth its cost.", "blur"),
+}
 _TARGETS = {
     "stable": StablePoint(),
     "optimal": OptimalPoint(),
@@ -41,9 +53,19 @@ def adjust_problem(
     rate: float | None = None,
     groups: int = 4,
     blur: float | None = None,
-    theta0: Any = None,
+    theta0: ArrayLike = None,
     target: str | None = None,
 ) -> Problem:
+    """With the keys that change any preset's problem.
+
+    Args:
+        agents: Other agents in place of the preset's own; `ppjax list` names them all.
+        rate: Their ρ, or δ. By default the preset's ρ, or 0.1; for resample, 0.9.
+        groups: The number of groups that take turns.
+        blur: The standard deviation of the error in what each knows of θ.
+        theta0: The first θ: one number for every entry, or one for each.
+        target: What the error is measured from: stable, optimal or none; in a game also nash and social.
+    """
     if target not in (None, *_TARGETS):
         raise unknown("target", target, _TARGETS)
     return problem.replace(
@@ -83,10 +105,8 @@ def _named(problem: Problem, name: str, rate: Any, groups: int, blur: Any) -> Ch
     is_plain = own.is_free and getattr(own.utility, "weights", None) is None and np.ndim(problem.theta0) == 1
     if name in ("gradient_response", "resample", "threshold") and not is_plain:
         raise PPJaxError(f"agents={name} cannot have several classes, costs by column, or columns that move one way")
-    table, movable = (
-        (own.features.rows, own.labels.rows),
-        np.isin(np.arange(own.features.rows.shape[1]), own.strategic or ()) * 1.0,
-    )
+    table = (own.features.rows, own.labels.rows)
+    movable = np.isin(np.arange(own.features.rows.shape[1]), own.strategic or ()) * 1.0
     match name:
         case "geometric":
             return GeometricDecay(own, rate)

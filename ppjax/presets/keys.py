@@ -1,6 +1,6 @@
-"""The values of keys that take several numbers."""
+"""The values of keys that take a name from a list, or several numbers."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -8,6 +8,14 @@ from ppjax.core import trees
 from ppjax.core.errors import PPJaxError
 from ppjax.core.node import as_leaves
 from ppjax.core.validation import require
+
+
+class Choice(NamedTuple):
+    """A learner or a kind of agents, as a preset offers it by name."""
+
+    summary: str
+    keys: str = ""  # those that it reads, separated by spaces
+    batch: int = 1  # a learner's default
 
 
 def as_numbers(name: str, value: Any) -> Any:

@@ -1,6 +1,7 @@
 """Learners by name, with defaults that follow from a preset's scales."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from ppjax.core import trees
 from ppjax.core.errors import PPJaxError, unknown
 from ppjax.core.settings import number
+from ppjax.core.trees import ArrayLike
 from ppjax.core.validation import require_count
 from ppjax.model.game import Game, owners
 from ppjax.model.learners.adaptive import AdaptivePerfGD
@@ -28,36 +30,37 @@ from ppjax.model.learners.sa import SA
 from ppjax.model.learners.two_stage import TwoStage
 from ppjax.model.learners.window_rrm import WindowRRM
 from ppjax.model.schedules import InverseTime, PowerLaw
-from ppjax.presets.keys import numbers
+from ppjax.presets.keys import Choice, numbers
 from ppjax.presets.setup import Setup
 
-# Each learner's default batch.
+_STEPS, _REFITS = "c0 c1 step_size", "exact regularization period"
+_FITS = f"{_STEPS} radius history"
 LEARNERS = {
-    "sa": 1,
-    "greedy": 1,
-    "lazy": 1,
-    "averaged": 1,
-    "rgd": 100,
-    "rrm": 1000,
-    "regularized_rrm": 1000,
-    "delayed_rrm": 100,
-    "perfgd": 50,
-    "stateful_perfgd": 50,
-    "pathwise": 1,
-    "fitted_pathwise": 50,
-    "decoupled": 1,
-    "dfo": 1,
-    "dfo_lambda": 1,
-    "two_stage": 50,
-    "adaptive": 1,
-    "window_rrm": 1000,
-    "clipped": 1,
-    "error_feedback": 1,
-    "primal_dual": 1,
-    "performative_primal_dual": 1,
-    "dsgd": 1,
-    "fedavg": 1,
-    "fixed": 1,
+    "sa": Choice("Stochastic approximation: SGD on the agents as they stand.", _STEPS),
+    "greedy": Choice("SGD with the step size of greedy deploy."),
+    "lazy": Choice("SGD that deploys less and less often.", "n0 exponent"),
+    "averaged": Choice("SGD with steps of k^−0.75 that start as sa's do, reporting its running mean.", "c0 c1"),
+    "rgd": Choice("Repeated gradient descent, at a constant step: by default sa's first.", _STEPS, batch=100),
+    "rrm": Choice("Repeated risk minimisation.", _REFITS, batch=1000),
+    "regularized_rrm": Choice("RRM with a pull towards the last model.", _REFITS, batch=1000),
+    "delayed_rrm": Choice("RRM that lets the agents settle between refits.", _REFITS, batch=100),
+    "perfgd": Choice("Performative gradient descent, for a known family of distributions.", _FITS, batch=50),
+    "stateful_perfgd": Choice("Performative gradient descent for agents who lag.", _FITS, batch=50),
+    "pathwise": Choice("Performative gradient descent, where it is known how samples move with θ.", _STEPS),
+    "fitted_pathwise": Choice("Performative gradient descent, with a linear shift that it fits.", _FITS, batch=50),
+    "decoupled": Choice("Descent on the decoupled risk, in both the model and the deployment.", _STEPS),
+    "dfo": Choice("Derivative-free optimisation, which sees only losses.", f"{_STEPS} radius"),
+    "dfo_lambda": Choice("Derivative-free optimisation for agents who lag.", "c0 c1 radius forgetting"),
+    "two_stage": Choice("Fits a linear shift, and then optimises against the fit.", "explore", batch=50),
+    "adaptive": Choice("Performative gradient descent that learns the shift from probes.", f"{_STEPS} radius"),
+    "window_rrm": Choice("RRM on the data of the last few steps.", f"{_REFITS} window", batch=1000),
+    "clipped": Choice("SGD that clips each sample's gradient.", f"{_STEPS} clip privacy"),
+    "error_feedback": Choice("Clipped SGD that feeds back what was clipped.", f"{_STEPS} clip feedback privacy"),
+    "primal_dual": Choice("SGD under constraints, with a multiplier for each.", _STEPS),
+    "performative_primal_dual": Choice("Pathwise performative gradient descent under constraints.", _STEPS),
+    "dsgd": Choice("Decentralised SGD, with a model at each node.", f"{_STEPS} mixing"),
+    "fedavg": Choice("Federated averaging.", f"{_STEPS} local_steps participants replacement"),
+    "fixed": Choice("θ stays at θ_0."),
 }
 _NEED_NO_GRADIENT = "dfo", "dfo_lambda", "fixed"
 
@@ -85,17 +88,25 @@ def _mixing(mixing: Any) -> Any:
     )
 
 
+def of_each_player(learner: Any) -> Sequence[Any]:
+    if isinstance(learner, str):
+        return [name.strip() for name in learner.split("+")]
+    return learner if isinstance(learner, list | tuple) else [learner]
+
+
 def make_learners(setup: Setup, *, delay: int = 0, **keys: Any) -> Any:
-    """One; or for a game, one for each player, where `learner` is a list or names joined by +."""
+    """One; or for a game, one for each player, where `learner` is a list or names joined by +.
+
+    Args:
+        delay: The number of steps by which the agents see θ late.
+    """
 
     def one(learner: Any) -> Learner:
         made = make_learner(setup, **keys | {"learner": learner})
         return Delayed(made, delay) if require_count("delay", delay, least=0) else made
 
-    keys = {**setup.defaults, **keys}
     asked = keys.get("learner", "sa")
-    each = [name.strip() for name in asked.split("+")] if isinstance(asked, str) else asked
-    if not isinstance(each, list | tuple) or len(each) == 1:
+    if len(each := of_each_player(asked)) == 1:
         return one(asked)
     if not isinstance(setup.problem, Game):
         raise PPJaxError("only a game takes several learners; to compare some, sweep learner")
@@ -105,7 +116,7 @@ def make_learners(setup: Setup, *, delay: int = 0, **keys: Any) -> Any:
 def make_learner(
     setup: Setup,
     *,
-    learner: str | Learner | Any = "sa",
+    learner: str | Learner | Sequence[str | Learner] = "sa",
     c0: float | None = None,
     c1: float | None = None,
     batch: int | None = None,
@@ -125,12 +136,39 @@ def make_learner(
     clip: float = 1.0,
     feedback: float | None = None,
     privacy: float = 0.0,
-    mixing: str | Any = "ring",
+    mixing: str | ArrayLike = "ring",
     local_steps: int = 5,
     participants: int | None = None,
     replacement: bool = True,
 ) -> Learner:
-    """A key that the named learner has no use for is ignored, so that one command can compare several."""
+    """A key that the named learner has no use for is ignored, so that one command can compare several.
+
+    Args:
+        learner: The learner; `ppjax list` names them all. In a game, join one for each player with +.
+        c0: The scale of the step size c0/(c1 + k). By default it suits the preset.
+        c1: Its delay, which keeps the first steps small. By default it suits the preset and c0.
+        batch: The number of samples that an update sees. By default it suits the learner.
+        learner_steps: The number of updates between the agents' moves.
+        agent_rounds: The number of rounds that the agents then take.
+        step_size: A constant step size, in place of c0/(c1 + k).
+        exact: Refit on the whole population, or on D(θ) itself, and not on a batch.
+        regularization: The pull towards the last model. By default 0, or μ/2 for regularized_rrm.
+        period: The number of steps between refits. By default 1, or 20 for delayed_rrm.
+        n0: The number of steps before the first deployment.
+        exponent: Deployment n comes after n0·n^exponent steps.
+        radius: How far from θ to probe. By default it suits the preset.
+        history: The number of past steps over which the data's slope in θ is fitted.
+        forgetting: The factor λ by which each earlier sample of a probe counts less.
+        explore: The number of steps in each of the two stages before it optimises.
+        window: The number of steps whose data it refits on, or all.
+        clip: The norm to which each sample's gradient is clipped.
+        feedback: The norm up to which the error is fed back. By default, twice clip.
+        privacy: The standard deviation of Gaussian noise on each update.
+        mixing: ring, path, star, grid, complete or random; or a doubly stochastic matrix.
+        local_steps: The number of steps between averages.
+        participants: How many nodes are drawn for each average. By default, all take part.
+        replacement: Whether they are drawn by weight, and not uniformly without replacement.
+    """
     if isinstance(learner, Learner):
         return learner
     if not isinstance(learner, str) or learner not in LEARNERS:
@@ -140,7 +178,7 @@ def make_learner(
             f"this loss is a step in θ, which gives {learner} no slope; use {', '.join(_NEED_NO_GRADIENT)}"
         )
     ratios: dict[str, Any] = {
-        "batch": _given(batch, LEARNERS[learner]),
+        "batch": _given(batch, LEARNERS[learner].batch),
         "learner_steps": learner_steps,
         "agent_rounds": agent_rounds,
     }

@@ -14,6 +14,7 @@ from ppjax.model.utilities import ClassUtility, LogisticUtility, QuadraticUtilit
 from ppjax.presets.setup import Setup
 
 _UTILITIES = "quadratic", "logistic"
+_LOGISTIC_BEND = 0.07  # about the most that l2·‖θ_PS‖²/4 can be for two classes
 
 
 def linear_model(
@@ -32,7 +33,15 @@ def linear_model(
     weights: Any = None,
     **moves: Any,
 ) -> Setup:
-    """With an `intercept`, that is the last column of x, and is not penalised. `moves` are for `GradientAscent`."""
+    """With an `intercept`, that is the last column of x, and is not penalised. `moves` are for `GradientAscent`.
+
+    Args:
+        l2: The penalty is (l2/2)·‖θ‖².
+        utility: What agents gain from: quadratic, a higher score; or logistic, being classified rightly.
+        eps: ε, which is how cheap it is to move. At 0, nobody does.
+        alpha: The rate α of the agents' ascent. By default ε/2, or less if that would be unstable.
+        active: How many agents move in a round. By default, 5.
+    """
     require_non_negative("eps", eps)
     xp, (m, d) = namespace(x, l2), x.shape
     penalty, squares = l2 * (np.arange(d) < d - intercept), xp.einsum("ij,ij->i", x, x)
@@ -47,7 +56,7 @@ def linear_model(
 
     if alpha is None:
         # ‖θ_PS‖² is bounded through the penalty, and with it what a logistic gain adds to the utility's curvature.
-        bend = 0 if utility != "logistic" else np.log(len(classes)) / 2 if classes else 0.07
+        bend = 0 if utility != "logistic" else np.log(len(classes)) / 2 if classes else _LOGISTIC_BEND
         alpha = _stable_alpha(eps, l2, bend, 1 if weights is None else weights[np.array(moves["strategic"])].max())
     if isinstance(utility, str):
         utility = _utility(utility, task, positive, eps, weights)

@@ -1,55 +1,87 @@
-"""The preset for a user's own table. docs/data.md explains its keys."""
+"""The preset for a user's own table."""
 
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ppjax.core.errors import PPJaxError, warn
-from ppjax.core.trees import is_traced
+from ppjax.core.spelling import listed
+from ppjax.core.trees import ArrayLike, is_traced
 from ppjax.model.people import Groups
 from ppjax.presets.linear_model import linear_model
 from ppjax.presets.preset import preset
 from ppjax.presets.setup import Setup
-from ppjax.presets.splitting import split_setup
+from ppjax.presets.splitting import learning_after_split, split_setup
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
-@preset(steps=400_000, replicates=20)
+@preset(steps=400_000, replicates=20, like=linear_model, learning=learning_after_split)
 def table(
     *,
-    data: str | Path | Any = None,
+    data: "str | Path | pd.DataFrame | ArrayLike" = None,
     header: bool | None = None,
     sheet: str | int | None = None,
     decimal: str | None = None,
-    label: str | Any = None,
+    label: str | ArrayLike = None,
     task: str | None = None,
-    positive: str | Any = None,
-    ignore: str | Any = None,
-    categorical: str | Any = None,
+    positive: str | ArrayLike = None,
+    ignore: str | Sequence[str] | None = None,
+    categorical: str | Sequence[str] | None = None,
     missing: str = "drop",
     standardize: bool = True,
     intercept: bool = True,
     rows: int | None = None,
     holdout: float = 0.0,
     data_seed: int = 0,
-    group: str | Any = None,
-    strategic: str | Any = None,
-    immutable: str | Any = None,
-    increasing: str | Any = None,
-    decreasing: str | Any = None,
-    cost: str | Any = None,
+    group: str | ArrayLike = None,
+    strategic: str | Sequence[str] | None = None,
+    immutable: str | Sequence[str] | None = None,
+    increasing: str | Sequence[str] | None = None,
+    decreasing: str | Sequence[str] | None = None,
+    cost: str | Mapping[str, float] | None = None,
     l2: float = 0.1,
     utility: str = "quadratic",
     eps: float = 0.1,
     alpha: float | None = None,
     active: int | None = None,
-    split: str | Any = None,
+    split: str | Sequence[str] | None = None,
     form: str | None = None,
     spillover: float = 0.25,
     eta: float = 1.0,
 ) -> Setup:
-    """A linear model on your own table, whose rows are gradient-ascent agents."""
+    """A linear model on your own table, whose rows are gradient-ascent agents.
+
+    Args:
+        data: A text file, a workbook or a Parquet file. In Python also a DataFrame, an array or a pair (x, y).
+        header: false if the file has none, so its columns are c1, c2, …; true if it looks like a row.
+        sheet: A workbook's sheet, by name or from 1.
+        decimal: The decimal mark, where a number such as 1.234 could be read both ways.
+        label: The column to predict. In Python also an array.
+        task: binary, multiclass or regression. By default it follows from the label.
+        positive: The label's value that counts as acceptance, or several.
+        ignore: Columns to leave out.
+        categorical: Columns to take as categories though they hold numbers.
+        missing: drop a row with a missing cell, or impute the median or the commonest category.
+        standardize: Whether to give each numeric column mean 0 and variance 1.
+        intercept: Whether to add an unpenalised intercept, which comes last.
+        rows: The size of a random subsample. By default, all rows are used.
+        holdout: The share of the rows that the learner never sees.
+        data_seed: The seed of the subsample and of the holdout.
+        group: The column that metrics by group go by, or several to cross. In Python also an array.
+        strategic: The columns that agents can move. By default all numbers, but for the group.
+        immutable: The columns that they cannot move.
+        increasing: Strategic columns that cannot fall below where they began.
+        decreasing: Strategic columns that cannot rise above where they began.
+        cost: Each column's weight in the cost of moving, as name:weight,… By default, 1.
+        split: A column whose values each get a learner.
+        form: How those learners relate: consensus (the default), federated, game or market.
+        spillover: In a game, the weight of the other players' models in what a row responds to.
+        eta: In a market, the rate at which rows switch to the player that serves them best.
+    """
     # pandas is slow to import
     from ppjax.data.moves import read_moves
-    from ppjax.data.names import listed
     from ppjax.data.sources import read_any
     from ppjax.data.table import describe, split_rows, to_table, warn_of_losses
 

@@ -1,7 +1,7 @@
 """The problems of Li and Wai (2022)."""
 
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -17,13 +17,23 @@ from ppjax.presets.linear_model import linear_model
 from ppjax.presets.preset import preset
 from ppjax.presets.setup import Setup
 
+if TYPE_CHECKING:
+    import pandas as pd
+
 _MOST_CELLS, _MOST_COLUMNS = 10**9, 10**5
 _COPIES = 4  # of the table, while it is made and run
 
 
 @preset(steps=1_000_000, replicates=100)
 def gaussian(*, zbar: float = 10.0, sigma: float = 50.0, eps: float = 0.1, rho: float = 0.1) -> Setup:
-    """The mean of N(zbar + eps·θ, sigma²), from autoregressive agents."""
+    """The mean of N(zbar + eps·θ, sigma²), from autoregressive agents.
+
+    Args:
+        zbar: The mean of z at θ = 0.
+        sigma: The standard deviation of a fresh sample.
+        eps: The sensitivity ε: how far the mean follows θ.
+        rho: The share ρ of the way that the agents move in a round.
+    """
     require("zbar", zbar)
     require_non_negative("eps", eps)
     agents = Autoregressive(Gaussian(zbar, eps, sigma), rho)
@@ -32,7 +42,7 @@ def gaussian(*, zbar: float = 10.0, sigma: float = 50.0, eps: float = 0.1, rho: 
     return Setup(problem, 500 / margin, lambda c0: 800 / margin**2, radius=1 + sigma, mu=1.0, margin=margin, L=1.0)
 
 
-@preset(steps=400_000, replicates=100)
+@preset(steps=400_000, replicates=100, like=linear_model)
 def svm(
     *,
     m: int = 2000,
@@ -43,14 +53,19 @@ def svm(
     alpha: float | None = None,
     active: int | None = None,
 ) -> Setup:
-    """Logistic regression on two synthetic clusters of gradient-ascent agents."""
+    """Logistic regression on two synthetic clusters of gradient-ascent agents.
+
+    Args:
+        m: The number of agents.
+        d: The number of features.
+    """
     return linear_model(*clusters(m, d), l2, utility=utility, eps=eps, alpha=alpha, active=active)
 
 
-@preset(steps=3_000_000, replicates=20)
+@preset(steps=3_000_000, replicates=20, like=linear_model)
 def credit(
     *,
-    data: str | Path | Any = None,
+    data: "str | Path | pd.DataFrame | None" = None,
     rows: int | None = None,
     data_seed: int = 0,
     utility: str = "quadratic",
@@ -58,7 +73,13 @@ def credit(
     alpha: float | None = None,
     active: int | None = None,
 ) -> Setup:
-    """Credit scoring on Kaggle's Give Me Some Credit table, as in the paper."""
+    """Credit scoring on Kaggle's Give Me Some Credit table, as in the paper.
+
+    Args:
+        data: The path of cs-training.csv, or of a zip of it.
+        rows: The size of a random subsample. By default, all 18,357 are used.
+        data_seed: The seed of that subsample.
+    """
     from ppjax.data.credit import load_credit  # pandas is slow to import
     from ppjax.data.table import split_rows
 

@@ -3,41 +3,42 @@
 import contextlib
 import inspect
 import logging
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, TypeAlias
 
 import jax
 import numpy as np
 
-from ppjax.core import trees
-from ppjax.core.errors import PPJaxError, unknown
+from ppjax.core import docstrings, trees
+from ppjax.core.errors import PPJaxError, did_you_mean
 from ppjax.core.settings import interpreted
 from ppjax.model.experiment import Experiment
 from ppjax.presets.agents import adjust_problem
-from ppjax.presets.learners import make_learner, make_learners
+from ppjax.presets.learners import make_learners
+from ppjax.presets.listing import LEARNER_KEYS, PROBLEM_KEYS, keys_that_matter, keywords
 from ppjax.presets.setup import Setup
 
-
-def keywords(function: Callable[..., Any]) -> dict[str, inspect.Parameter]:
-    return {name: it for name, it in inspect.signature(function).parameters.items() if it.kind is it.KEYWORD_ONLY}
+Learning: TypeAlias = Mapping[str, Any] | Callable[[Mapping[str, Any]], Mapping[str, Any]]
 
 
 class Preset:
     """Call it with keywords to get an `Experiment`. `run_defaults` are the command line's."""
 
-    def __init__(self, build: Callable[..., Setup], run_defaults: dict[str, Any]) -> None:
-        self.build, self.run_defaults = build, run_defaults
-        self.__name__, self.__doc__ = build.__name__, build.__doc__
-        self.keys = [keywords(build), keywords(adjust_problem), keywords(make_learner) | keywords(make_learners)]
+    def __init__(
+        self, build: Callable[..., Setup], run_defaults: dict[str, Any], learning: Learning, like: object
+    ) -> None:
+        self.build, self.run_defaults, self._learning = build, run_defaults, learning
+        self.keys = [keywords(build), PROBLEM_KEYS, LEARNER_KEYS]
+        self.__name__ = build.__name__
         self.__signature__ = inspect.Signature([key for stage in self.keys for key in stage.values()])
+        described = docstrings.arguments(like.__doc__) | docstrings.arguments(build.__doc__)
+        self.__doc__: str = docstrings.with_arguments(build.__doc__ or "", described, self.keys[0])
 
     def __repr__(self) -> str:
-        return f"<preset {self.__name__}: {', '.join(self.__signature__.parameters)}>"
+        return f"<preset {self.__name__}: {', '.join(self.keys[0])}>"
 
     def __call__(self, **settings: Any) -> Experiment:
-        for key in settings:
-            if key not in self.__signature__.parameters:
-                raise unknown(f"{self.__name__} key", key, self.__signature__.parameters)
+        self.require_keys(settings)
         settings = {key: interpreted(self, key, value) for key, value in settings.items()}
         experiment = self._finish(setup := self.build(**self._of_stage(0, settings)), settings)
         for line in setup.summary:
@@ -45,6 +46,22 @@ class Preset:
         # Not fields, so a changed copy does not claim to be this preset, and jit does not see them.
         vars(experiment).update(recipe=(self, settings), summary="\n".join(setup.summary))
         return experiment
+
+    def describe(self, settings: Mapping[str, Any], sweep: Mapping[str, Iterable[Any]] | None = None) -> str:
+        """The keys that matter with the learners and agents that are set or swept."""
+        asked = {**self.learning(settings), **settings}
+        values = {key: [value] for key, value in asked.items()} | dict(sweep or {})
+        return keys_that_matter(self.__name__, self.__doc__, self.keys[0], self.learning(settings), values)
+
+    def require_keys(self, settings: Mapping[str, Any], sweep: Mapping[str, Iterable[Any]] | None = None) -> None:
+        for key in (*settings, *(sweep or ())):
+            if key not in (known := self.__signature__.parameters):
+                hint = f"; {guess}" if (guess := did_you_mean(key, known)) else ""
+                raise PPJaxError(f"unknown {self.__name__} key {key!r}{hint}\n\n{self.describe(settings, sweep)}")
+
+    def learning(self, settings: Mapping[str, Any]) -> Mapping[str, Any]:
+        """The defaults of the learner's keys, where they differ from the usual."""
+        return self._learning(settings) if callable(self._learning) else self._learning
 
     def idle_keys(self, settings: dict[str, Any], among: list[str]) -> list[str]:
         """Those for which another number would give the very same experiment."""
@@ -70,7 +87,9 @@ class Preset:
 
     def _finish(self, setup: Setup, settings: dict[str, Any]) -> Experiment:
         setup = setup._replace(problem=adjust_problem(setup.problem, **self._of_stage(1, settings)))
-        return Experiment(setup.problem, make_learners(setup, **self._of_stage(2, settings)))
+        return Experiment(
+            setup.problem, make_learners(setup, **{**self.learning(settings), **self._of_stage(2, settings)})
+        )
 
     def _of_stage(self, stage: int, settings: dict[str, Any]) -> dict[str, Any]:
         return {key: settings[key] for key in self.keys[stage] if key in settings}
@@ -81,5 +100,8 @@ def _are_equal(a: Experiment, b: Experiment) -> bool:
     return str(one) == str(other) and all(x is y or np.array_equal(x, y) for x, y in zip(ours, theirs, strict=True))
 
 
-def preset(**run_defaults: Any) -> Callable[[Callable[..., Setup]], Preset]:
-    return lambda build: Preset(build, run_defaults)
+def preset(
+    learning: Learning | None = None, like: Callable[..., Any] | None = None, **run_defaults: Any
+) -> Callable[[Callable[..., Setup]], Preset]:
+    """`learning` holds defaults for the learner's keys, or makes them from the settings. `like` describes some keys."""
+    return lambda build: Preset(build, run_defaults, learning or {}, like)

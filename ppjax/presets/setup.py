@@ -1,13 +1,14 @@
 """A preset's problem, with the scales from which each learner's defaults follow."""
 
-from collections.abc import Callable, Mapping
-from types import MappingProxyType
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 
 from ppjax.core.trees import Array, Scalar, namespace
 from ppjax.model.problem import Problem
+
+EXACT_REFITS = {"learner": "rrm", "exact": True}
 
 
 class Setup(NamedTuple):
@@ -20,7 +21,6 @@ class Setup(NamedTuple):
     L: Scalar = None  # the second-moment constant of the gradient
     summary: tuple[str, ...] = ()  # how its table was read
     is_flat: bool = False  # whether the loss is a step in θ, with no gradient to follow
-    defaults: Mapping[str, Any] = MappingProxyType({})  # of the learner's keys, where they differ from the usual
 
 
 def at_rate(curvature: Any, first_step: Any) -> dict[str, Any]:

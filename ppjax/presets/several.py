@@ -19,7 +19,7 @@ from ppjax.model.losses import SquaredLoss
 from ppjax.model.problem import Problem
 from ppjax.presets.keys import entries, vector
 from ppjax.presets.preset import preset
-from ppjax.presets.setup import Setup, at_rate, clip
+from ppjax.presets.setup import EXACT_REFITS, Setup, at_rate, clip
 
 
 def _lost_profits(l2: Array, penalty: Array, theta: Array, z: Array) -> Array:
@@ -35,7 +35,15 @@ def game(
     sigma: float = 1.0,
     penalty: float = 0.0,
 ) -> Setup:
-    """Player i loses −θᵢzᵢ + l2·θᵢ²/2 + penalty·Σⱼ(θᵢ − θⱼ)²/2, where z ∼ N(means + Mθ, sigma²)."""
+    """Player i loses −θᵢzᵢ + l2·θᵢ²/2 + penalty·Σⱼ(θᵢ − θⱼ)²/2, where z ∼ N(means + Mθ, sigma²).
+
+    Args:
+        means: Each player's mean demand at θ = 0.
+        M: The slope of the demands in θ: a square matrix, or its entries row after row.
+        l2: The weight λ of each player's quadratic cost.
+        sigma: The standard deviation of demand.
+        penalty: What each player pays for differing from the others.
+    """
     size, slope = len(means := vector("means", means)), vector("M", M, flattened=True)
     if len(slope) != size**2:
         raise PPJaxError(
@@ -63,7 +71,7 @@ def game(
     )
 
 
-def _mean_at_nodes(eps: Any, means: Any, sigma: float, nodes: int | None, weights: Any, learner: str) -> Setup:
+def _mean_at_nodes(eps: Any, means: Any, sigma: float, nodes: int | None, weights: Any) -> Setup:
     eps = vector("eps", eps)
     given = [len(vector(name, it)) for name, it in (("means", means), ("weights", weights)) if it is not None]
     size = require_count("nodes", nodes, most=MOST_NODES) if nodes is not None else max([len(eps), *given])
@@ -79,11 +87,10 @@ def _mean_at_nodes(eps: Any, means: Any, sigma: float, nodes: int | None, weight
         mu=1.0,
         margin=margin,
         L=1.0,
-        defaults={"learner": learner},
     )
 
 
-@preset(steps=100_000, replicates=100, metrics=("disagreement",))
+@preset(steps=100_000, replicates=100, metrics=("disagreement",), learning={"learner": "dsgd"})
 def consensus(
     *,
     eps: ArrayLike = (0.2, 0.6, 1.2, 1.2),
@@ -92,11 +99,19 @@ def consensus(
     nodes: int | None = None,
     weights: ArrayLike = None,
 ) -> Setup:
-    """DSGD on a ring, where node i has ℓ = (θ − z)²/2 and z ∼ N(means[i] + eps[i]·θ, sigma²). The means are 1, 2, …"""
-    return _mean_at_nodes(eps, means, sigma, nodes, weights, "dsgd")
+    """DSGD on a ring, where node i has ℓ = (θ − z)²/2 and z ∼ N(means[i] + eps[i]·θ, sigma²).
+
+    Args:
+        eps: Each node's sensitivity, or one for all.
+        means: Each node's mean at θ = 0. By default 1, 2, …
+        sigma: The standard deviation of z.
+        nodes: The number of nodes, where no list gives it. By default, 4.
+        weights: The nodes' weights. By default they are equal.
+    """
+    return _mean_at_nodes(eps, means, sigma, nodes, weights)
 
 
-@preset(steps=100_000, replicates=100)
+@preset(steps=100_000, replicates=100, learning={"learner": "fedavg"}, like=consensus)
 def federated(
     *,
     eps: ArrayLike = (0.2, 0.6, 1.2, 1.2),
@@ -106,12 +121,18 @@ def federated(
     weights: ArrayLike = None,
 ) -> Setup:
     """FedAvg on the nodes of consensus."""
-    return _mean_at_nodes(eps, means, sigma, nodes, weights, "fedavg")
+    return _mean_at_nodes(eps, means, sigma, nodes, weights)
 
 
-@preset(steps=500, replicates=2, metrics=("theta", "loss", "shares"))
+@preset(steps=500, replicates=2, metrics=("theta", "loss", "shares"), learning=EXACT_REFITS)
 def market(*, tastes: ArrayLike = (0, 1, 2.5), players: int = 2, eta: float = 5.0) -> Setup:
-    """Players from θ = 0.5 to 2 refit on their users, whose loss is (θ − taste)² and who drift to the best."""
+    """Players from θ = 0.5 to 2 refit on their users, whose loss is (θ − taste)² and who drift to the best.
+
+    Args:
+        tastes: Each user's ideal θ.
+        players: The number of players.
+        eta: The rate at which users drift to the player that serves them best.
+    """
     users = Switchers(vector("tastes", tastes), trees.squared_distance, eta)
     size = require_count("players", players, most=MOST_PLAYERS)
     problem = Game(ByShare(trees.squared_distance), users, np.linspace(0.5, 2, size))
@@ -122,5 +143,4 @@ def market(*, tastes: ArrayLike = (0, 1, 2.5), players: int = 2, eta: float = 5.
         mu=1 / size,
         margin=1 / size,
         L=2.0,
-        defaults={"learner": "rrm", "exact": True},
     )

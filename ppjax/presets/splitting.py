@@ -1,5 +1,6 @@
 """A table's one learner, made into one for each value of a column."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -12,9 +13,15 @@ from ppjax.model.game import Game
 from ppjax.model.people import Groups
 from ppjax.presets.setup import Setup
 
-FORMS = "consensus", "federated", "game", "market"
+_AT_NODES = {"consensus": "dsgd", "federated": "fedavg"}
+FORMS = *_AT_NODES, "game", "market"
 _MOST_PARTS = 64
 _HEAD_START = 0.8  # a user's first share at its own learner, besides an equal part of the rest
+
+
+def learning_after_split(settings: Mapping[str, Any]) -> dict[str, str]:
+    form = settings.get("form") or ("consensus" if settings.get("split") else None)
+    return {"learner": _AT_NODES[form]} if form in _AT_NODES else {}
 
 
 def split_setup(setup: Setup, parts: Groups, form: str, spillover: float, eta: float) -> Setup:
@@ -30,14 +37,12 @@ def split_setup(setup: Setup, parts: Groups, form: str, spillover: float, eta: f
     setup = setup._replace(summary=(*setup.summary, f"  {form} among {count}: {some_of(sizes)}"))
     problem = setup.problem
     agents: Any = problem.agents
-    if form in ("consensus", "federated"):
-        learner = "dsgd" if form == "consensus" else "fedavg"
+    if form in _AT_NODES:
         # DSGD weighs the largest node's loss by more than 1.
         patience = count * np.bincount(numbers).max() / len(numbers)
         return setup._replace(
             problem=problem.replace(agents=Split(agents, parts)),
             c1=lambda c0: patience * setup.c1(c0),
-            defaults={"learner": learner},
         )
 
     if problem.holdout is not None:

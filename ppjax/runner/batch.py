@@ -165,10 +165,8 @@ class Batch:
     def _compile(self, point: Point) -> tuple[Calls, str | None]:
         count, request, needs = len(self.points), self.request, point.needs
         parts = sharing.sharers(count, hosts.count())  # into which the hosts cut a point
-        each_host, alike = (
-            math.ceil(self.replicates / parts),
-            math.ceil(self.points.alike[point.code] * parts / hosts.count()),
-        )
+        each_host = math.ceil(self.replicates / parts)
+        alike = math.ceil(self.points.alike[point.code] * parts / hosts.count())
 
         def attempt(layout: Layout) -> Calls:
             layout = with_points(layout, needs, self.replicates, alike, trees.nbytes(point.task), self.mesh.size)

@@ -74,10 +74,8 @@ def check_contract(experiment: Experiment, *, steps: int = 60, engine: str = "au
 
     stops = [steps // 2, steps]
     whole = run(experiment, start, stops)
-    outside, floats = (
-        whole.saved["values/outside"],
-        [x for x in (whole.state or {}).values() if x.dtype.kind not in "biu"],
-    )
+    outside = whole.saved["values/outside"]
+    floats = [x for x in (whole.state or {}).values() if x.dtype.kind not in "biu"]
     chex.assert_type(floats, np.float64, custom_message="the state is not all float64")
     _require(whole.saved["finite"].all(), f"θ is not finite after {steps} steps")
     _require(outside.max() < 1e-20, "a deployed θ lies outside the problem's projection")

@@ -26,6 +26,8 @@ from ppjax.kernel.packing import is_packed, pack, unpack
 from ppjax.tracing import compiling
 
 SHARED, SPLIT, _SAVES = PartitionSpec(), PartitionSpec("tile"), PartitionSpec(None, "tile")
+# So many replicates have saves that take long to fetch, so a call makes few, and the next overlaps their copying.
+_WIDE_TILE, _SAVES_OF_WIDE_TILE = 4096, 8
 
 
 class Calls(NamedTuple):
@@ -104,7 +106,7 @@ def compile_one_tile(task: Task, outline: Outline, engine: str, replicates: int,
 
 def _slots(layout: Layout) -> int:
     """The saves in one call."""
-    return SAVES_HELD if layout.replicates * max(layout.points, 1) <= 4096 else 8
+    return SAVES_HELD if layout.replicates * max(layout.points, 1) <= _WIDE_TILE else _SAVES_OF_WIDE_TILE
 
 
 def _on_each_device(function: Callable[..., Any], mesh: Mesh, inputs: Any, outputs: Any) -> Callable[..., Any]:

@@ -17,7 +17,7 @@ from ppjax.storage.folder import Folder
 from ppjax.storage.records import Ledger
 
 _LEAST, _FIRST_PILOT = 64, 128  # replicates
-_MARGIN = 1.1
+_MARGIN = 1.1  # on the replicates that a pilot asks for, so that a second batch is seldom needed
 _USUAL_SKEW = 2.8  # of a squared normal; more is a sign of large values yet to come
 
 
@@ -63,10 +63,8 @@ def _to_precision(
     replicates = max(math.ceil(needed), least)
     while (shortfall := _shortfall(values := _last_values(result := run(replicates)), precision, 0)) > 1:
         short = values[np.array([_shortfall(row[None], precision, 0) > 1 for row in values])]
-        squares, left = (
-            (short - short.mean(1, keepdims=True)) ** 2,
-            f"the relative standard error is {shortfall * precision:.2g}",
-        )
+        squares = (short - short.mean(1, keepdims=True)) ** 2
+        left = f"the relative standard error is {shortfall * precision:.2g}"
         if replicates == most:
             note(f"at the cap of {replicates:,} replicates, {left.replace(' is ', ' is still ')}")
             break

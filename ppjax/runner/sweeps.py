@@ -26,8 +26,11 @@ class Grid:
         settings: Mapping[str, Any],
         sweep: Mapping[str, Iterable[Any]],
     ) -> None:
-        _check_keys(factory, [*settings, *sweep])
-        self.factory = factory
+        self.factory, self.is_preset = factory, hasattr(factory, "run_defaults")
+        if self.is_preset:
+            factory.require_keys(settings, sweep)  # type: ignore[attr-defined]
+        else:
+            _check_keys(factory, [*settings, *sweep])
         self.settings = {key: interpreted(factory, key, value) for key, value in settings.items() if key not in sweep}
         self.axes = tuple((key, _axis(factory, key, values)) for key, values in sweep.items())
         self.shape = tuple(len(values) for _, values in self.axes)
@@ -36,7 +39,6 @@ class Grid:
         combinations = itertools.product(*(values for _, values in self.axes))
         self.points = [dict(zip(sweep, values, strict=True)) for values in combinations]
         self.name = factory_name(factory)
-        self.is_preset = hasattr(factory, "run_defaults")
         self.said = set[str]()
         self.build = functools.lru_cache(maxsize=16)(self._build)  # each may hold its own copy of the data
 

@@ -17,6 +17,8 @@ from ppjax.core.validation import require_count
 from ppjax.engine.gradient import Gradients
 from ppjax.engine.paired import quick_slope
 from ppjax.model.experiment import Experiment
+from ppjax.model.learners.delayed import Delayed
+from ppjax.model.learners.players import Players
 from ppjax.runner.run import as_grid, run
 
 _SEEDS = 2**20  # set aside for each tuning: the first judges it, and the rest drive it
@@ -104,10 +106,8 @@ def tune(
         True
     """
     grid = as_grid(experiment, settings or {}, {})
-    iterations, seed = (
-        require_count("iterations", iterations, most=_SEEDS - 1),
-        _SEEDS * require_count("seed", seed, 0, 2**40),
-    )
+    iterations = require_count("iterations", iterations, most=_SEEDS - 1)
+    seed = _SEEDS * require_count("seed", seed, 0, 2**40)
     names = [parameters] if isinstance(parameters, str) else parameters
     start = dict(parameters) if isinstance(parameters, Mapping) else {name: _current(grid, name) for name in names}
     as_grid(grid.factory, grid.settings | start, {})  # refuses an unknown key
@@ -153,6 +153,9 @@ def _current(grid: Any, name: str) -> Any:
     """A key's setting, its default, or what the experiment derived for it."""
     experiment, parameter = grid.build(0), inspect.signature(grid.factory).parameters.get(name)
     value = grid.settings.get(name, parameter.default if parameter else None)
-    for part in getattr(experiment.learner, "step_size", None), experiment.learner, experiment.problem.agents:
+    learner = experiment.learner
+    while isinstance(learner, Players | Delayed):  # whose learners a preset gives the same keys
+        learner = learner.learners[0] if isinstance(learner, Players) else learner.learner
+    for part in getattr(learner, "step_size", None), learner, experiment.problem.agents:
         value = getattr(part, name, None) if value is None else value
     return value

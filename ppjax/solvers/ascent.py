@@ -17,7 +17,7 @@ from ppjax.tracing import jumps, traces
 _TOLERANCE = 1e-13  # on the step, relative to 1 + ‖x‖∞
 _MOST_ITERATIONS = 1000
 _MOST_CAREFUL = 100  # iterations that follow the plain ascent
-_MOST_PLAIN = 100_000
+_MOST_PLAIN = 100_000  # steps of the agent's own ascent, where only that will do
 
 
 class _Climb(NamedTuple):

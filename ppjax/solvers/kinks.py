@@ -18,7 +18,7 @@ from ppjax.solvers.implicit import Function
 _TOLERANCE = 1e-12  # on the length of a line, relative to 1 + ‖x‖∞
 _NEAR = 1e-7  # the same; along a ridge, rounding may let it get little closer
 _FARTHEST = 1e10  # relative to 1 + ‖start‖∞; so far out, a ridge that rises for ever would pass for a top
-_SQUEEZE = 3
+_SQUEEZE = 3  # the factor by which space shrinks along each change in the gradient
 _MOST_ENTRIES = 512  # each iteration takes their square in operations
 
 

@@ -1,4 +1,4 @@
-"""Whether an experiment meets the theorem, and the bound that follows if it does."""
+"""Whether an experiment meets the theorem."""
 
 import dataclasses
 import math
@@ -17,12 +17,10 @@ from ppjax.core import trees
 from ppjax.core.errors import PPJaxError, unknown
 from ppjax.core.precision import entry_point
 from ppjax.core.trees import Array, PyTree
-from ppjax.engine.saving import saved_steps
 from ppjax.model.agents.nodes import Network
 from ppjax.model.experiment import Experiment, require_experiment
 from ppjax.model.game import Game
 from ppjax.model.learners.protocol import Learner
-from ppjax.model.learners.sa import SA
 from ppjax.model.outline import known_for_theory
 from ppjax.model.problem import Problem
 from ppjax.model.risk import is_rough, mean_field, quadrature
@@ -33,7 +31,7 @@ from ppjax.theory.constants import Kind, Quantity, constants, weakest
 from ppjax.theory.theorem import Theorem
 from ppjax.tracing import compiling
 
-_GIVEN = Theorem._fields[:-1]
+CONSTANTS = Theorem._fields[:-1]
 
 
 class Finding(NamedTuple):
@@ -60,7 +58,7 @@ class Report:
     def __repr__(self) -> str:
         order = [
             name
-            for name in ("mu", "L", "eps", "sigma", "mu_tilde", "mixing_time", *_GIVEN[4:])
+            for name in ("mu", "L", "eps", "sigma", "mu_tilde", "mixing_time", *CONSTANTS[4:])
             if name in self.constants
         ]
         rows = ((name, *self.constants[name]) for name in order)
@@ -76,20 +74,6 @@ class Report:
             constants = f"c0={self.schedule.c0:.4g} c1={self.schedule.c1:.4g}"
             lines.append(f"Suggested step size, from the local curvature and with no guarantee: {constants}")
         return "\n".join(lines).rstrip()
-
-
-class Bound(NamedTuple):
-    """E‖θ_k − θ_PS‖² ≤ transient + fluctuation. It is `guaranteed` only if every condition holds with no estimate."""
-
-    steps: np.ndarray
-    transient: np.ndarray
-    fluctuation: np.ndarray
-    conditions_hold: bool
-    guaranteed: bool
-
-    @property
-    def total(self) -> np.ndarray:
-        return self.transient + self.fluctuation
 
 
 @entry_point
@@ -120,10 +104,10 @@ def check(experiment: Experiment, **known: float) -> Report:
         Li and Wai, *State Dependent Performative Prediction with Stochastic Approximation*, 2022.
     """
     with known_for_theory(require_experiment(experiment).problem, SAMPLES, experiment.learner):
-        return _report(experiment.problem, experiment.learner, known)
+        return report_on(experiment.problem, experiment.learner, known)
 
 
-def _report(problem: Problem, learner: Learner, known: dict[str, float]) -> Report:
+def report_on(problem: Problem, learner: Learner, known: dict[str, float]) -> Report:
     if isinstance(problem, Game) or problem.constraints is not None:
         raise PPJaxError("the theorem is for one θ that is free or projected, and not for a game or for constraints")
     problem.distribution("the theorem")
@@ -132,8 +116,8 @@ def _report(problem: Problem, learner: Learner, known: dict[str, float]) -> Repo
     if not stable.converged:
         raise PPJaxError(f"the theorem does not apply, as the stable point could not be solved for ({stable.status})")
     for name in known:
-        if name not in _GIVEN:
-            raise unknown("constant", name, _GIVEN)
+        if name not in CONSTANTS:
+            raise unknown("constant", name, CONSTANTS)
     found = constants(problem, stable.theta) | {
         name: Quantity(value, "bounded", "given") for name, value in known.items()
     }
@@ -168,53 +152,6 @@ def _report(problem: Problem, learner: Learner, known: dict[str, float]) -> Repo
     return Report(found, conditions, list(_broken(found, problem)), jax.device_get(stable.theta), limit, schedule)
 
 
-@entry_point
-def bound(experiment: Experiment, *, steps: int, save_at: Iterable[int] | None = None, **known: float) -> Bound:
-    r"""Evaluate the theorem's bound on the error of plain SA, with the paper's constants.
-
-    $$
-    \mathbb{E}\|\theta_k - \theta_\mathrm{PS}\|^2 \le \prod_{i \le k} (1 - \gamma_i \tilde\mu / 2) \, \|\theta_0
-    - \theta_\mathrm{PS}\|^2 + C \gamma_k
-    $$
-
-    Args:
-        experiment: One whose learner is `SA` with no optimiser of its own.
-        steps: The last step.
-        save_at: The other steps to evaluate it at. By default, those that a run would save.
-        **known: Constants that you have proved, as for `check`. Unless the agents are a linear or a finite chain,
-            `L_bar`, `L_hat` and `L_PH` must be given.
-
-    Returns:
-        A named tuple of the `steps`, the `transient` and `fluctuation` terms, and their `total`. `conditions_hold` says
-        whether the theorem applies, and `guaranteed` whether that rests on no estimate.
-
-    References:
-        Li and Wai, *State Dependent Performative Prediction with Stochastic Approximation*, 2022.
-    """
-    learner = theorem.require_plain_sa(require_experiment(experiment).learner, "the theorem")
-    with known_for_theory(experiment.problem, SAMPLES, learner):
-        return _bound(experiment.problem, learner, saved_steps(steps, save_at), known)
-
-
-def _bound(problem: Problem, learner: SA, stops: np.ndarray, known: dict[str, float]) -> Bound:
-    report = _report(problem, learner, known)
-    if isinstance(problem.agents, Network):
-        raise PPJaxError("the theorem's bound is for one chain or population, and not for nodes")
-    if missing := [name for name in _GIVEN if name not in report.constants]:
-        raise PPJaxError(
-            f"the Poisson equation is not solved for these agents, so give {', '.join(missing)} by keyword"
-        )
-    result = _theorem(learner, report.constants)
-    if result.margin <= 0:
-        raise PPJaxError(f"the theorem needs eps < mu/L, but mu − L·eps = {result.margin:.4g}")
-    first_error = float(trees.squared_distance(problem.theta0, report.theta_ps))
-    transient = first_error * np.asarray(theorem.contraction(learner, result.margin, stops))
-    fluctuation = result.constant(first_error) * theorem.step_sizes(learner, np.maximum(stops, 1))
-    holds = all(finding.holds for finding in report.conditions.values()) and not report.broken
-    certain = weakest(*(report.constants[name] for name in _GIVEN)) != "estimated"
-    return Bound(stops, transient, fluctuation, holds, holds and certain)
-
-
 @compiling.jit(compiling.RUNS_ONCE)
 def _jacobian(problem: Problem, theta: PyTree) -> Array:
     (x, unravel), rules = ravel_pytree(theta), quadrature(problem, SAMPLES, rough := is_rough(problem, mean_field))
@@ -226,8 +163,8 @@ def _field_norm(problem: Problem, theta: PyTree) -> Array:
     return jnp.linalg.norm(trees.flatten(mean_field(problem, quadrature(problem, 4096), theta)))
 
 
-def _theorem(learner: Any, found: dict[str, Quantity]) -> Theorem:
-    return Theorem._make([*(found[name].value for name in _GIVEN), float(theorem.step_sizes(learner, [1])[0])])
+def theorem_for(learner: Any, found: dict[str, Quantity]) -> Theorem:
+    return Theorem._make([*(found[name].value for name in CONSTANTS), float(theorem.step_sizes(learner, [1])[0])])
 
 
 def _step_conditions(learner: Any, found: dict[str, Quantity]) -> dict[str, Finding]:
@@ -247,8 +184,8 @@ def _step_conditions(learner: Any, found: dict[str, Quantity]) -> dict[str, Find
         "γ₁ ≤ μ̃/(2L²)": Finding(bool(before[0] <= gentle), margin.kind, f"{before[0]:.4g} against {gentle:.4g}"),
         "γ₁ suits the mixing": Finding(None, "exact", "the Poisson equation is not solved for these agents"),
     }
-    if all(name in found for name in _GIVEN):
-        limit, kind = _theorem(learner, found).largest_step(), weakest(*(found[name] for name in _GIVEN))
+    if all(name in found for name in CONSTANTS):
+        limit, kind = theorem_for(learner, found).largest_step(), weakest(*(found[name] for name in CONSTANTS))
         conditions["γ₁ suits the mixing"] = Finding(
             bool(before[0] <= limit), kind, f"{before[0]:.4g} against {limit:.4g}"
         )

@@ -8,7 +8,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax.flatten_util import ravel_pytree
 
-from ppjax.analysis.settling import forgetting_rate
 from ppjax.analysis.solving import with_agents
 from ppjax.core import trees
 from ppjax.core.errors import PPJaxError, some_of
@@ -24,12 +23,13 @@ from ppjax.model.problem import Problem
 from ppjax.model.risk import flat_gradient, has_kinked_loss, is_rough, mean_field, on_fixed_data, quadrature, support
 from ppjax.model.utilities import QuadraticUtility
 from ppjax.solvers import differences
+from ppjax.theory.forgetting import forgetting_rate
 from ppjax.theory.poisson import finite_solution, is_linear
 from ppjax.tracing import compiling
 
 Kind = Literal["exact", "bounded", "estimated"]
-_SAMPLES, _ROUGH_SAMPLES = 4096, 2**16
-_MOST_JACOBIAN_ENTRIES = 2**24
+_SAMPLES, _ROUGH_SAMPLES = 4096, 2**16  # differences across jumps need more
+_MOST_JACOBIAN_ENTRIES = 2**24  # over all samples, past which those are thinned
 
 
 class Quantity(NamedTuple):

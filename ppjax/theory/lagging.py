@@ -13,7 +13,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax.flatten_util import ravel_pytree
 
-from ppjax.analysis import settling
 from ppjax.analysis.solving import settled_problem
 from ppjax.core import random, trees
 from ppjax.core.errors import PPJaxError
@@ -26,6 +25,7 @@ from ppjax.model.agents.protocol import Population
 from ppjax.model.learners.protocol import Learner
 from ppjax.model.problem import Problem
 from ppjax.model.risk import decoupled_risk, flat_gradient, is_rough, mean_field, quadrature, support
+from ppjax.theory.forgetting import forgetting_rate
 from ppjax.theory.moments import Linear, Moments
 from ppjax.tracing import compiling
 
@@ -52,10 +52,8 @@ class Model:
     def recursion(self, theta: np.ndarray, phi: np.ndarray, *slopes: np.ndarray) -> Linear:
         field, own, theirs, noise = slopes
         one, none = np.eye(len(theta)), np.zeros((len(theta),) * 2)
-        lagged, kept = (
-            np.hstack([self.lag * one, (1 - self.lag) * one, none]),
-            np.hstack([none, none, (1 - self.forgetting) * one]),
-        )
+        lagged = np.hstack([self.lag * one, (1 - self.lag) * one, none])
+        kept = np.hstack([none, none, (1 - self.forgetting) * one])
         rest, first = np.zeros((2 * len(theta), 3 * len(theta))), np.hstack([one, none, none])
         return Linear(
             still=np.vstack([first, lagged, kept]),
@@ -87,7 +85,7 @@ def has_one_rate(problem: Problem) -> bool:
 def model_of(problem: Problem, learner: Learner, target: PyTree) -> Model:
     if isinstance(problem.agents, Network):
         raise PPJaxError("the linearised theory is for one chain or population, and not for nodes; simulate them")
-    agents, rate = problem.agents, settling.forgetting_rate(problem.agents, target)
+    agents, rate = problem.agents, forgetting_rate(problem.agents, target)
     if not rate > 0:
         raise PPJaxError("the agents do not settle, so the theory has nothing to say")
     if isinstance(agents, Population):
@@ -105,10 +103,8 @@ def model_of(problem: Problem, learner: Learner, target: PyTree) -> Model:
 
 def start_of(problem: Problem, model: Model) -> Moments:
     agents, theta = problem.agents, np.asarray(projected(problem, trees.flatten(problem.theta0)))
-    phi, noise = (
-        theta * (not (isinstance(agents, Population) and isinstance(agents.distribution(), BestResponse))),
-        0 * theta,
-    )  # those start where θ = 0 would put them
+    starts_unmoved = isinstance(agents, Population) and isinstance(agents.distribution(), BestResponse)
+    phi, noise = 0 * theta if starts_unmoved else theta, 0 * theta  # unmoved is where θ = 0 would put them
     if not isinstance(agents, Population):  # a chain's start shows as an error in the gradient, which fades
         noise = np.asarray(_first_gradient(problem) - model.slopes(theta, phi)[0]) + model.offset
     return Moments(np.concatenate([theta, phi, noise]), np.zeros((3 * len(theta),) * 2))

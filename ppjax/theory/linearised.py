@@ -28,6 +28,8 @@ from ppjax.tracing import dataflow
 
 _SEGMENT = 0.01  # the share of k over which the step size is held still
 _MOST_EXACT_NOISE = 256  # entries whose covariance the quadrature matches
+_REACH = 2.5  # standard deviations, which all but about 1% of replicates stay within
+_RELAXATIONS = 30  # of the agents, after which their start no longer shows
 _STEPWISE_BUDGET = 3e11  # operations, past which even a linear problem goes by segments
 
 
@@ -72,10 +74,10 @@ def linearised_curve(experiment: Experiment, learner: SA, stops: np.ndarray) -> 
     bias, variances = ((means - target) ** 2).sum(1), np.diagonal(covariances, axis1=1, axis2=2)
     is_constrained = np.zeros(len(stops), bool)
     for sign in (1, -1) if problem.projection else ():
-        edges = means + 2.5 * sign * np.sqrt(np.abs(variances)) * np.where(means < 0, -1, 1)
+        edges = means + _REACH * sign * np.sqrt(np.abs(variances)) * np.where(means < 0, -1, 1)
         is_constrained |= [not np.allclose(lagging.projected(problem, edge), edge) for edge in edges]
     # Agents of another kind may have several rates, or noise that lasts, which shows only once noise is what is left.
-    is_late = (variances.sum(1) > bias) & (stops * model.lag > 30)
+    is_late = (variances.sum(1) > bias) & (stops * model.lag > _RELAXATIONS)
     tested_by = 0 if lagging.has_one_rate(problem) else 3 * stops[is_late].min(initial=stops[-1])
     return Curve(bias + variances.sum(1), bias, bool(exact), is_constrained, tested_by)
 

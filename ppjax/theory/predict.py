@@ -22,7 +22,7 @@ from ppjax.theory.linearised import Curve, linearised_curve
 from ppjax.theory.theorem import require_plain_sa
 
 _TOLERANCE = 0.14  # of the simulated error, for the gap plus two standard errors
-_REPLICATES = 256, 4096
+_REPLICATES = 256, 4096  # the fewest and the most in the simulation that checks a curve
 _MOST_STATE = 2 << 30  # bytes, over all replicates
 _BUDGETS = 4e9, 3e10, 1.2e11  # bytes that the steps touch, over all replicates; the last takes some seconds
 _SEED = 2**40 + 1  # so that a user's own run is independent of it
@@ -64,10 +64,8 @@ def predict(experiment: Experiment, *, steps: int, save_at: Iterable[int] | None
         >>> print(pp.predict(running_mean, steps=100, save_at=[10]).mse.round(6))
         [0.1  0.01]
     """
-    learner, stops = (
-        require_plain_sa(require_experiment(experiment).learner, "the prediction"),
-        saved_steps(steps, save_at),
-    )
+    learner = require_plain_sa(require_experiment(experiment).learner, "the prediction")
+    stops = saved_steps(steps, save_at)
     grid = np.union1d(stops, saved_steps(steps))
     with known_for_theory(experiment.problem, SAMPLES, learner):
         curve = linearised_curve(experiment, learner, grid)

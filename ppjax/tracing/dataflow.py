@@ -4,7 +4,6 @@ import enum
 import functools
 import operator
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any
 
 import jax
@@ -28,7 +27,7 @@ class Source(enum.Flag):
 _DRAWS = frozenset("lt le gt ge floor ceil round sign argmax argmin random_binomial random_poisson".split())
 _STEPS = frozenset("floor ceil round sign rem stop_gradient".split())  # and whatever gives no float
 _OWN_DERIVATIVE = frozenset("custom_jvp_call custom_vjp_call call_hi_primitive".split())
-_TRUSTED = str(Path(__file__).parent.parent / "_")[:-1], str(Path(jax.__file__).parent / "_src")
+_TRUSTED = programs.PPJAX_SOURCE, programs.JAX_SOURCE
 
 
 def depends_on(function: Callable[[PyTree], PyTree], argument: PyTree) -> bool:

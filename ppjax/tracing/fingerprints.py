@@ -8,7 +8,6 @@ import contextlib
 import hashlib
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 from typing import Any
 
 import jax
@@ -20,9 +19,9 @@ from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal
 from ppjax.core import names
 from ppjax.core.trees import PyTree, is_key
 from ppjax.tracing import programs
+from ppjax.tracing.programs import JAX_SOURCE, PPJAX_SOURCE
 
 _MARK = "ppjax part:"
-_PPJAX, _JAX = str(Path(__file__).parent.parent / "_")[:-1], str(Path(jax.__file__).parent / "_src")
 _CUSTOM_DERIVATIVES = "custom_jvp_call", "custom_vjp_call"
 
 
@@ -136,7 +135,7 @@ class Fingerprint:
     def _derivative(self, equation: JaxprEqn) -> str:
         """A custom rule is Python until it is used, so use it. One that calls its own function is followed once."""
         source = _source(equation.params["call_jaxpr"])
-        if _PPJAX in source or _is_jaxs_own(equation) or source in self._expanding:
+        if PPJAX_SOURCE in source or _is_jaxs_own(equation) or source in self._expanding:
             return ""
         self._expanding.append(source)
         try:
@@ -185,9 +184,9 @@ def _is_jaxs_own(equation: JaxprEqn) -> bool:
     return (
         all(parts)
         and len(files := {_source(it).partition(" at ")[2].rpartition(":")[0] for it in parts}) == 1
-        and _JAX in files.pop()
+        and JAX_SOURCE in files.pop()
     )
 
 
 def _is_users(program: Any) -> bool:
-    return _PPJAX not in _source(program) and _JAX not in _source(program)
+    return PPJAX_SOURCE not in _source(program) and JAX_SOURCE not in _source(program)

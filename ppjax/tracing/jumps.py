@@ -27,7 +27,7 @@ from ppjax.tracing.dataflow import Source
 Function: TypeAlias = Callable[[Array, PyTree], PyTree]  # of a random word, and of the floats in question
 
 _WORK = 2**21  # entries of the function's largest array, over all lines
-_LINES = 24, 512
+_LINES = 24, 512  # the fewest and the most
 _QUARTERINGS = 24  # of a line, which leave a few times the spacing of float64
 _LEAST_JUMP = 1e-6  # of the function's size, which is above float32's rounding
 

@@ -1,12 +1,16 @@
 """Walking and re-running traced programs (jaxprs)."""
 
 import functools
+import os
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from typing import Any, TypeAlias
 
 import jax
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, jaxprs_in_params
 
+# What the paths of ppjax's and of JAX's own source files start with.
+PPJAX_SOURCE, JAX_SOURCE = f"{Path(__file__).parent.parent}{os.sep}", str(Path(jax.__file__).parent / "_src")
 # Given an equation, its inputs, and a function that evaluates it as it stands, give its outputs.
 Rule: TypeAlias = Callable[[JaxprEqn, list[Any], Callable[..., list[Any]]], list[Any]]
 

@@ -26,7 +26,7 @@ from ppjax.tracing import programs
 from ppjax.tracing.fingerprints import Fingerprint
 
 _LIBRARIES = frozenset({"builtins", "jax", "jaxlib", "numpy", "optax", "ppjax"})
-_EPOCHS_KEPT = 4
+_EPOCHS_KEPT = 4  # after which JAX's memory of their traces is freed
 _TRACES_IF_SUSPECT = 16  # a coin may well fall alike twice
 
 # JAX remembers the trace of a function given to `jit`, `cond` or `scan`, but only within one value of this.

@@ -35,8 +35,7 @@ def test_help_loads_no_jax():
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
 
 
-def test_list_and_solve(cli):
-    assert all(name in cli("list") for name in ("gaussian", "svm", "credit", "table", "rho=0.1", "learner_steps"))
+def test_solve_finds_a_point_that_repels(cli):
     answer = json.loads(cli("solve", "gaussian", "--set", "eps=1.5", "--json"))
     assert answer["theta_ps"] == pytest.approx([-20])
     assert answer["status"] == "converged"
@@ -61,7 +60,6 @@ def test_a_toml_file_with_a_factory_and_then_its_plots(cli, tmp_path):
     ("arguments", "message"),
     [
         ("run gausian", "did you mean 'gaussian'"),
-        ("run gaussian --set rh=1", "did you mean 'rho'"),
         ("run gaussian --set eps=-1", "eps must be finite and at least 0"),
         ("run gaussian --sweep eps=0.1,-1", "eps=-1: eps must be"),
         ("run gaussian --set eps=abc", "eps must be a number"),

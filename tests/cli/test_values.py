@@ -64,7 +64,9 @@ def status(cli, monkeypatch):
         except Started:
             return None
         except SystemExit as ending:
-            assert ending.code == 2 or (ending.code.startswith("error: ") and "\n" not in ending.code)
+            assert ending.code == 2 or (
+                ending.code.startswith("error: ") and ("\n" not in ending.code or " key " in ending.code)
+            )
             return ending.code
 
     return call

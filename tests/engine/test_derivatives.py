@@ -139,3 +139,9 @@ def test_a_gradient_is_the_same_on_any_number_of_cores(numbers, monkeypatch):
         )
 
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, rtol=1e-9), on(1), on(3))
+
+
+def test_tuning_starts_from_the_step_size_of_players_who_are_seen_late():
+    tuning = pp.tune(pp.presets.game(delay=1), steps=5, replicates=2, iterations=1, progress=False)
+    schedule = pp.presets.game().learner.learners[0].step_size
+    assert tuning.start == {"c0": schedule.c0, "c1": schedule.c1}

@@ -30,11 +30,9 @@ def _row(frame: Frame, array: Array, at: Position) -> Array:
 
 @rule("while")
 def _while(frame: Frame, step: Step, *operands: Array) -> list[Array]:
-    builder, tested, first = (
-        frame.builder,
-        step.params["cond_nconsts"],
-        step.params["cond_nconsts"] + step.params["body_nconsts"],
-    )
+    builder = frame.builder
+    tested = step.params["cond_nconsts"]
+    first = step.params["cond_nconsts"] + step.params["body_nconsts"]
     frame.before_loop(*operands[:first])
     carried = list(map(frame.take, operands[first:], _varying(frame, step, operands)))
     with builder.inner() as test:

@@ -13,7 +13,7 @@ from ppjax.kernel.ir import INDEX, Builder, Index, Position, Unsupported, Value
 from ppjax.kernel.memory import Buffer
 from ppjax.kernel.steps import Step
 
-_COMBINING = {"add": "add", "sub": "sub", "mul": "mul", "min": "min", "max": "max"}
+_COMBINING = "add", "sub", "mul", "min", "max"
 
 
 def as_position(builder: Builder, value: Value) -> Position:
@@ -71,12 +71,10 @@ def _dynamic_update_slice(frame: Frame, step: Step, operand: Array, update: Arra
 
 @rule("gather")
 def _gather(frame: Frame, step: Step, operand: Array, indices: Array) -> Array:
-    builder, (result,), numbers, sizes = (
-        frame.builder,
-        step.outputs,
-        step.params["dimension_numbers"],
-        step.params["slice_sizes"],
-    )
+    builder = frame.builder
+    (result,) = step.outputs
+    numbers = step.params["dimension_numbers"]
+    sizes = step.params["slice_sizes"]
     frame.settle(operand)
     windowed = _others(len(operand.shape), numbers.collapsed_slice_dims, numbers.operand_batching_dims)
 
@@ -119,10 +117,8 @@ def _scatter(frame: Frame, step: Step, operand: Array, indices: Array, updates: 
         corner, pieces, stores = _window(builder, starts, operand.shape, sizes), dict[object, list[Value]](), []
         for index in entries:
             offsets = batch | {axis: index[at] for axis, at in window.items()}
-            target, value = (
-                tuple(builder.add(at, offsets.get(axis, 0)) for axis, at in enumerate(corner)),
-                updates[index],
-            )
+            target = tuple(builder.add(at, offsets.get(axis, 0)) for axis, at in enumerate(corner))
+            value = updates[index]
             if operation:
                 value = scalars.apply(builder, operation, {}, value.dtype, buffer.load(target, pieces), value)
             if mode == GatherScatterMode.FILL_OR_DROP:

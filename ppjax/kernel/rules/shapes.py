@@ -26,11 +26,9 @@ def _transpose(frame: Frame, step: Step, operand: Array) -> Array:
 
 @rule("slice")
 def _slice(frame: Frame, step: Step, operand: Array) -> Array:
-    builder, starts, strides = (
-        frame.builder,
-        step.params["start_indices"],
-        step.params["strides"] or [1] * len(operand.shape),
-    )
+    builder = frame.builder
+    starts = step.params["start_indices"]
+    strides = step.params["strides"] or [1] * len(operand.shape)
 
     def source(index: Index) -> Iterable[Position]:
         return map(builder.add, map(builder.times, index, map(int, strides)), map(int, starts))

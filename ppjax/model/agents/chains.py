@@ -17,6 +17,8 @@ from ppjax.solvers.ascent import maximize
 from ppjax.tracing import compiling
 from ppjax.tracing.simplify import simplified
 
+_BASE_POINTS = 256  # at which the stability of an ascent is tested
+
 
 class Immediate(Chain):
     r"""Agents who adapt at once, so that every sample is drawn afresh. With `SA`, this is greedy deploy.
@@ -165,7 +167,7 @@ def _curvature_at_base(agents: StochasticAscent, theta: PyTree) -> Array:
         base, y = agents.init(key, theta)
         return curvature(simplified(lambda x: agents.utility(x, base, y, theta)), base)
 
-    return jax.vmap(at_one)(jax.random.split(jax.random.key(0), 256))
+    return jax.vmap(at_one)(jax.random.split(jax.random.key(0), _BASE_POINTS))
 
 
 class _BestResponseToBase(Distribution):

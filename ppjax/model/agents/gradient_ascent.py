@@ -224,10 +224,8 @@ def _at_rest(population: GradientAscent, theta: PyTree) -> tuple[Array, Array]:
     """Each agent's curvature there, and whether only the shortness of its steps keeps it where it started."""
 
     def one(agent: GradientAscent) -> tuple[Array, Array]:
-        utility, start = (
-            functools.partial(agent.utility_of_shift, theta=theta),
-            jnp.zeros_like(agent.narrow(agent.features)),
-        )
+        utility = functools.partial(agent.utility_of_shift, theta=theta)
+        start = jnp.zeros_like(agent.narrow(agent.features))
         steps = agent.alpha * np.geomspace(1, 1e3, 7)[:, None] * jax.grad(utility)(start)[None]
         moves = jnp.abs(jax.vmap(agent.project)(steps)).max(1) > 1e-9 * jnp.abs(steps).max(1) + 1e-12
         is_frozen = ~moves[0] & moves[1:].any() & (jnp.abs(steps[0]).max() > 1e-9)

@@ -51,10 +51,8 @@ class Mixture(Distribution):
 
     def support(self, theta: PyTree, rules: Quadrature) -> tuple[PyTree, Array]:
         own = jax.tree.map(functools.partial(jnp.moveaxis, source=2, destination=0), rules.noise)
-        found, shares = (
-            self._each(lambda law, rules: law.support(theta, rules), own),
-            jnp.split(self.shares, list(itertools.accumulate(self.counts[:-1]))),
-        )
+        found = self._each(lambda law, rules: law.support(theta, rules), own)
+        shares = jnp.split(self.shares, list(itertools.accumulate(self.counts[:-1])))
         weighted = [
             (samples, share[:, None] * weights) for (samples, weights), share in zip(found, shares, strict=True)
         ]

@@ -67,10 +67,8 @@ class AdaptivePerfGD(SA):
         unprobed = state._replace(seen=seen, gradient=trees.add(gradient, trees.unflatten(correction, theta)))
 
         u = trees.flatten(trees.subtract(self.deploy(problem, state, noise, k), theta))
-        surprise, rate = (
-            seen - state.seen - (state.slope * u[None]).sum(1),
-            2 / ((state.taken + 1) / 2 + _PATIENCE * len(u)),
-        )
+        surprise = seen - state.seen - (state.slope * u[None]).sum(1)
+        rate = 2 / ((state.taken + 1) / 2 + _PATIENCE * len(u))
         probed = state._replace(
             inner=self.descend(problem.project, state.inner, state.gradient, value, (k + 1) // 2),
             slope=state.slope + rate / self.radius**2 * jnp.outer(surprise, u),

@@ -18,6 +18,8 @@ from ppjax.model.problem import Problem
 from ppjax.solvers.ascent import minimize_tree
 from ppjax.tracing import dataflow
 
+_SAMPLES = 2**14  # of a D(θ) that can only be sampled, for each exact refit
+
 
 class RRM(Learner):
     r"""Repeated risk minimisation: refit the model from scratch on the data that the last one brought about.
@@ -77,7 +79,7 @@ class RRM(Learner):
     def fit(self, problem: Problem, model: PyTree, evidence: PyTree) -> Array:
         if not self._reads_law(problem):
             return problem.batch_loss(model, evidence)
-        rules = risk.quadrature(problem, 2**14, risk.is_rough(problem, risk.mean_field))
+        rules = risk.quadrature(problem, _SAMPLES, risk.is_rough(problem, risk.mean_field))
         return risk.decoupled_risk(problem, rules, model, evidence)
 
     def refit(self, problem: Problem, fit: Callable[[PyTree], Array], theta: PyTree, k: Array) -> PyTree:

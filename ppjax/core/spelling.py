@@ -1,4 +1,4 @@
-"""Columns as users name them."""
+"""Columns and features as users spell their names."""
 
 import re
 import unicodedata
