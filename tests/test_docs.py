@@ -2,17 +2,20 @@
 
 import re
 import shlex
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import ppjax as pp
+from docs.tools import gallery
 from ppjax.cli import config
-from tests.helpers import census
+from ppjax.runner.sweeps import Grid
+from tests.helpers import assert_within_error, census
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def blocks(page, language):
@@ -27,7 +30,11 @@ def write_adult():
     )
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page",
+    [page for page in PAGES if blocks(page, "python") and page.name != "tutorial.md"],
+    ids=lambda page: page.name,
+)
 def test_the_python_examples_run_and_show_something_finite(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     write_adult()
@@ -43,13 +50,36 @@ def test_the_python_examples_run_and_show_something_finite(page, tmp_path, monke
         "data.md",
         "learners.md",
         "theory.md",
-        *(pytest.param(it, marks=pytest.mark.thorough) for it in ("several-learners.md", "agents.md")),
+        *(pytest.param(it, marks=pytest.mark.thorough) for it in ("tutorial.md", "several-learners.md", "agents.md")),
     ],
 )
 def test_the_commands_run(name, cli):
     write_adult()
     for line in re.split(r"\n| && ", "".join(blocks(ROOT / "docs" / name, "sh")).replace("\\\n", "").strip()):
-        assert cli(*shlex.split(line)[1:])
+        printed = cli(*shlex.split(line)[1:])
+        assert printed and not re.search(r"\bnan\b", printed)
+
+
+def test_the_tutorial_gets_the_answers_that_it_states(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    exec("\n".join(blocks(ROOT / "docs/tutorial.md", "python")), {"__name__": "__main__"})
+    stable, mse, stderr, rate, slow, *prices = map(float, capsys.readouterr().out.split())
+    assert_within_error(mse, 4**2 * 5**2 / (2 * 4 * 0.5 - 1) / 100_000, stderr)  # c0²σ²/(2·c0·(1 − ε) − 1)/k
+    assert (stable, rate, slow / mse) == pytest.approx((20, -1, 1), abs=0.2)
+    assert prices == pytest.approx([10, 5, 10, 0, 5, -25], abs=0.2)
+
+
+def test_the_gallery_has_a_command_for_each_preset_and_a_figure_that_it_writes():
+    entries = gallery.ENTRY.findall((ROOT / "docs/gallery.md").read_text(encoding="utf-8"))
+    assert sorted(preset for _, preset, _ in entries) == sorted(pp.presets.PRESETS)
+    for command, preset, figure in entries:
+        _, name, *words = shlex.split(command.replace("\\\n", ""))
+        given = dict(pairwise(words))
+        chosen = [[value for option, value in pairwise(words) if option == kind] for kind in ("--set", "--sweep")]
+        asked = config.read(name, *chosen)
+        Grid(asked.factory, asked.settings, asked.sweep)  # which refuses an unknown key, or a value of the wrong type
+        assert name == preset == given["--out"]
+        assert figure.removesuffix(".png") in ("mse", given.get("--metric"), *asked.options.get("metrics", ()))
 
 
 def test_the_toml_example_builds(tmp_path):

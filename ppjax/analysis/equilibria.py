@@ -54,7 +54,7 @@ def stable_point(problem: Problem, *, samples: int = SAMPLES) -> Solution:
 def optimal_point(problem: Problem, *, samples: int = SAMPLES) -> Solution:
     r"""Solve for the performatively optimal point θ_PO; in a game, the social optimum.
 
-    $$\theta_\mathrm{PO} = \arg\min_\theta \mathbb{E}_{z \sim D(\theta)} \ell(\theta; z)$$
+    $$\theta_\mathrm{PO} = \operatorname*{argmin}_\theta \mathbb{E}_{z \sim D(\theta)} \ell(\theta; z)$$
 
     It descends from `theta0`, and ends with Newton's method. The minimum is local.
 

@@ -159,7 +159,7 @@ class Result:
         return self.quantile(metric, 0.5, confidence)
 
     def names(self, metric: str) -> list[str]:
-        """Those of its groups, of its columns, or of whatever else its last axis counts."""
+        """The names along a metric's last axis: those of its groups, its columns or its players."""
         if not (
             axes := fitted(dict(self.metric_axes).get(metric, ()), np.shape(self._values(metric))[self.finite.ndim :])
         ):

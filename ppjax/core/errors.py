@@ -2,6 +2,9 @@
 
 import contextlib
 import difflib
+import inspect
+import itertools
+import traceback
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from contextvars import ContextVar
@@ -44,10 +47,12 @@ _said = ContextVar[set[str] | None]("said", default=None)
 
 
 def warn(text: str) -> None:
-    """From within a preset, of its input."""
+    """It points at the user's own line, however deep in ppjax it is raised."""
     said = _said.get()
     if said is None or text not in said:
-        warnings.warn(text, PPJaxWarning, stacklevel=4)
+        modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(inspect.currentframe()))
+        inside = itertools.takewhile(lambda name: name.partition(".")[0] in ("ppjax", "contextlib"), modules)
+        warnings.warn(text, PPJaxWarning, stacklevel=1 + len(list(inside)))
     if said is not None:
         said.add(text)
 

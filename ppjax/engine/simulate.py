@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import math
-import warnings
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
@@ -16,7 +15,7 @@ from ppjax.analysis.costs import costs
 from ppjax.analysis.diagnostics import Ending, explain, other_stable_points
 from ppjax.analysis.metrics import Metrics
 from ppjax.analysis.results import Result
-from ppjax.core.errors import PPJaxError, PPJaxWarning
+from ppjax.core.errors import PPJaxError, warn
 from ppjax.core.names import Named, by_name, from_names
 from ppjax.core.precision import entry_point, to_numpy, under_transformation
 from ppjax.core.trees import Array, PyTree, Seed, is_traced
@@ -91,7 +90,7 @@ def simulate(
         first = require_count("first", first, least=0)
     outcome = run_task(unsolved_task(experiment, key, metrics)._replace(first=first), stops, start, replicates, engine)
     for note in outcome.result.notes:
-        warnings.warn(note, PPJaxWarning, stacklevel=3)
+        warn(note)
     return outcome.result
 
 

@@ -168,6 +168,7 @@ class Problem(Node):
         return kinds.get(type(self.target), "target")
 
     def project(self, theta: PyTree) -> PyTree:
+        """The allowed model that `projection` maps θ to; with none, θ itself."""
         return theta if self.projection is None else self.projection(theta)
 
     def excess(self, theta: PyTree) -> Array:

@@ -54,7 +54,7 @@ def all_choices(key: str, choices: Mapping[str, Choice]) -> str:
     """Each with the names of its keys, and then those keys once."""
     width = max(map(len, choices))
     lines = [f"  {name:<{width}}  {it.summary}" + f" [{it.keys}]" * bool(it.keys) for name, it in choices.items()]
-    keys = _shared("Those keys:", _read_by(choices), {})
+    keys = _shared(f"Keys for {key}=NAME:", _read_by(choices), {})
     return "\n".join([f"{key}=NAME, with [the keys that it reads]:", *lines, "", keys])
 
 

@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -10,7 +9,7 @@ import numpy as np
 
 from ppjax.analysis.results import Result
 from ppjax.analysis.statistics import skewness
-from ppjax.core.errors import PPJaxError, PPJaxWarning
+from ppjax.core.errors import PPJaxError, warn
 from ppjax.runner.batch import Batch
 from ppjax.runner.points import Points
 from ppjax.storage.folder import Folder
@@ -30,7 +29,7 @@ def carry_out(points: Points, folder: Folder | None, workers: int, progress: boo
     def note(text: str) -> None:
         if text not in notes:
             notes.append(text)
-            warnings.warn(text, PPJaxWarning, stacklevel=2)
+            warn(text)
 
     def run(replicates: int, is_pilot: bool = False) -> Result:
         if folder:

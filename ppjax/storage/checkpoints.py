@@ -11,7 +11,6 @@ import json
 import math
 import time
 import uuid
-import warnings
 import zipfile
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
@@ -20,7 +19,7 @@ from typing import Any
 
 import numpy as np
 
-from ppjax.core.errors import PPJaxError, PPJaxWarning
+from ppjax.core.errors import PPJaxError, warn
 from ppjax.core.names import Named
 from ppjax.storage import earlier_formats
 from ppjax.storage.atomic import PARTIAL, replacing
@@ -89,7 +88,7 @@ class Checkpoints(Ledger):
             aside.parent.mkdir(exist_ok=True)
             path.rename(aside)
             message = f"the checkpoint {path} is damaged ({error}), so it is set aside as {aside}"
-            warnings.warn(f"{message}, and its replicates will be run again", PPJaxWarning, stacklevel=2)
+            warn(f"{message}, and its replicates will be run again")
         for path in self.folder.glob(f"*{PARTIAL}"):
             path.unlink()
         self._delete_unused()

@@ -5,7 +5,6 @@ gradient's noise.
 """
 
 import functools
-import warnings
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -20,7 +19,7 @@ from ppjax.analysis.results import Result
 from ppjax.analysis.solving import SAMPLES, Solution, solve
 from ppjax.analysis.statistics import CONFIDENCE, Estimate, require_confidence
 from ppjax.core import trees
-from ppjax.core.errors import PPJaxError, PPJaxWarning
+from ppjax.core.errors import PPJaxError, warn
 from ppjax.core.precision import entry_point
 from ppjax.core.trees import PyTree
 from ppjax.model.experiment import Experiment, require_experiment
@@ -120,7 +119,7 @@ def confidence_interval(experiment: Experiment, result: Result, confidence: floa
             errors.append(np.sqrt(np.abs(np.diag(near.limit().at(step)))))
             near.require_room(errors[-1])
             for doubt in near.doubts(step, errors[0]) if len(errors) == 1 else ():
-                warnings.warn(f"{doubt}, so the interval's level is off; run for longer", PPJaxWarning, stacklevel=3)
+                warn(f"{doubt}, so the interval's level is off; run for longer")
     stderr = jax.vmap(lambda flat: trees.unflatten(flat, problem.theta0))(np.stack(errors))
     reach = ndtri((1 + confidence) / 2)
     return Estimate(last, stderr, trees.add(last, stderr, -reach), trees.add(last, stderr, reach))

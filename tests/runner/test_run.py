@@ -105,3 +105,9 @@ def test_a_fault_in_showing_the_result_does_not_lose_it(tmp_path):
     with pytest.raises(BrokenPipeError):
         run(out=tmp_path, on_result=closed_pipe)
     assert np.array_equal(pp.load(tmp_path).mse, run().mse)
+
+
+def test_a_warning_points_at_the_line_that_called_ppjax():
+    with pytest.warns(pp.PPJaxWarning, match="radius is set") as said:
+        pp.run(pp.presets.gaussian(radius=2.0), steps=2)
+    assert [it.filename for it in said] == [__file__]

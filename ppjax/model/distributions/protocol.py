@@ -66,7 +66,7 @@ class Distribution(Node):
         raise NotImplementedError
 
     def quadrature(self, key: Array, samples: int) -> Quadrature:
-        """By default, Monte Carlo."""
+        """Rules for an expectation over the noise, with about `samples` nodes. By default, Monte Carlo."""
         return self.random_rules(key, samples)
 
     def random_rules(self, key: Array, samples: int) -> Quadrature:

@@ -61,6 +61,7 @@ class Learner(Node):
 
     @property
     def capabilities(self) -> Capabilities:
+        """How it differs from a learner that deploys one θ and sees a batch."""
         return Capabilities()
 
     def validate(self, problem: Problem) -> None:

@@ -24,7 +24,10 @@ _SAMPLES = 2**14  # of a D(θ) that can only be sampled, for each exact refit
 class RRM(Learner):
     r"""Repeated risk minimisation: refit the model from scratch on the data that the last one brought about.
 
-    $$\theta_k = \arg\min_\varphi \; \mathrm{mean}\, \ell(\varphi; z) + \lambda \|\varphi - \theta_{k-1}\|^2$$
+    $$
+    \theta_k = \operatorname*{argmin}_\varphi \; \mathrm{mean}\, \ell(\varphi; z)
+    + \lambda \|\varphi - \theta_{k-1}\|^2
+    $$
 
     It goes to θ_PS if ε < μ/L, and may run away otherwise.
 

@@ -27,7 +27,7 @@ class TwoStage(Learner):
 
     It deploys θ ∼ N(0, I) and fits M by least squares; deploys 0, and keeps the samples z_j; and then deploys
 
-    $$\arg\min_\theta \sum_j \ell(\theta; z_j + \hat M \theta)$$
+    $$\operatorname*{argmin}_\theta \sum_j \ell(\theta; z_j + \hat M \theta)$$
 
     Args:
         explore: The number of steps in each of the first two stages.
