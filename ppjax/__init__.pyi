@@ -87,6 +87,7 @@ from .model.problem import NashPoint as NashPoint
 from .model.problem import Nearest as Nearest
 from .model.problem import OptimalPoint as OptimalPoint
 from .model.problem import Problem as Problem
+from .model.problem import StablePoint as StablePoint
 from .model.schedules import InverseTime as InverseTime
 from .model.schedules import PowerLaw as PowerLaw
 from .model.utilities import ClassUtility as ClassUtility

@@ -53,11 +53,13 @@ def test_the_python_examples_run_and_show_something_finite(page, tmp_path, monke
         *(pytest.param(it, marks=pytest.mark.thorough) for it in ("tutorial.md", "several-learners.md", "agents.md")),
     ],
 )
-def test_the_commands_run(name, cli):
+def test_the_commands_run_and_store_finite_results(name, cli):
     write_adult()
     for line in re.split(r"\n| && ", "".join(blocks(ROOT / "docs" / name, "sh")).replace("\\\n", "").strip()):
-        printed = cli(*shlex.split(line)[1:])
-        assert printed and not re.search(r"\bnan\b", printed)
+        cli(*shlex.split(line)[1:])
+    stored = [pp.load(path) for path in Path().rglob("results.nc")]
+    assert len(stored) == "".join(blocks(ROOT / "docs" / name, "sh")).count("ppjax run")
+    assert all(np.isfinite(result.estimate(result.metrics[0]).mean).all() for result in stored)
 
 
 def test_the_tutorial_gets_the_answers_that_it_states(tmp_path, monkeypatch, capsys):

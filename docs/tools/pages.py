@@ -95,9 +95,7 @@ def _entry(name: str) -> str:
 
 def _preset_keys() -> str:
     """What `ppjax list` prints, as tables."""
-    blocks = [
-        "[](){#ppjax.presets}Each preset is a function of keywords, `pp.presets.NAME(**keys)`, that returns an `Experiment`."
-    ]
+    blocks = ["[](){#ppjax.presets}`pp.presets.NAME(**keys)` builds an `Experiment` from these keys."]
     for block in everything().split("\n\n"):
         heading, *lines = block.splitlines()
         if rows := re.findall(r"(?m)^  (\S+)  +(.*)", "\n".join(lines)):

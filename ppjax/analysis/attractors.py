@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ppjax.analysis.solving import SAMPLES, Solution, solve
+from ppjax.analysis.solving import SAMPLES, Solution, is_simulated_with_noise, solve
 from ppjax.core import trees
 from ppjax.core.errors import NotSettled
 from ppjax.model.problem import Problem
@@ -18,6 +18,7 @@ _MOST_MISSES = 2  # searches from a run's ends that find nothing new
 _FLIPS, _FAR_PAIRS = 3, 2  # the largest entries that are mirrored, and the far starts on each side
 _FALLING = 3  # the factor over a decade by which an error counts as still falling; 1/k gives 10
 _UNMOVED = 0.3  # the relative change in every error within which a run has gone nowhere
+_COARSER = 16  # times fewer samples in a first search, where each takes a simulation
 _APART = 4  # standard errors
 
 
@@ -81,12 +82,17 @@ def are_apart(a: Solution, b: Solution) -> bool:
 
 
 def _if_new(problem: Problem, start: np.ndarray, found: list[Solution], samples: int) -> list[Solution]:
-    try:
-        solution = solve(mean_field, problem, samples, trees.unflatten(jnp.asarray(start), problem.theta0))
-    except NotSettled:  # so far out
-        return []
-    is_new = solution.converged and solution.attracts and all(are_apart(solution, it) for it in found)
-    return [solution] if is_new else []
+    """Most searches lead back to a known point, which few samples can show."""
+    theta = trees.unflatten(jnp.asarray(start), problem.theta0)
+    for count in (max(samples // _COARSER, 1), samples) if is_simulated_with_noise(problem) else (samples,):
+        try:
+            solution = solve(mean_field, problem, count, theta)
+        except NotSettled:  # so far out
+            return []
+        if not (solution.converged and solution.attracts and all(are_apart(solution, it) for it in found)):
+            return []
+        theta = solution.theta
+    return [solution]
 
 
 @np.errstate(all="ignore")

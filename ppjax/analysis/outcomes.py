@@ -19,7 +19,7 @@ from ppjax.model.problem import Problem
 
 
 class Outcome(Node):
-    """The mean of one of `MEASURES`. It is NaN for a group in which nobody counts."""
+    """The mean of one of `MEASURES`. It is NaN for a group in which nobody counts, and once θ has diverged."""
 
     measure: str = static()
     held_out: bool = static(default=False)
@@ -29,7 +29,9 @@ class Outcome(Node):
         problem = (now := now.pooled()).experiment.problem
         if self.held_out:
             now = now._replace(experiment=now.experiment.replace(problem=held_out(problem)), agents=None)
-        return mean(MEASURES[self.measure](now), self._groups(problem))
+        means = mean(MEASURES[self.measure](now), self._groups(problem))
+        # A θ that has diverged would otherwise pass for one that rejects everyone.
+        return jax.tree.map(lambda leaf: leaf + 0 * trees.dot(now.theta, now.theta), means)
 
     def axes(self, problem: Problem) -> Axes:
         own = feature_axes(problem) if self.measure in ("shift", "mean_features") else ()
@@ -48,7 +50,7 @@ def held_out(problem: Problem) -> Problem:
     """The problem whose D(θ) is the held-out people's."""
     if (holdout := problem.holdout) is None:
         raise PPJaxError("nobody is held out: set a table's holdout to a share, or give pp.Problem a pp.Holdout")
-    law = problem.distribution("a held-out metric").on_rows(holdout.features, holdout.labels, *holdout.traits)
+    law = problem.distribution("a held-out metric").on_rows(holdout.features, holdout.labels, **holdout.traits)
     return problem.replace(agents=Immediate(law), groups=holdout.groups, holdout=None)
 
 

@@ -21,7 +21,7 @@ from ppjax.model.agents.nodes import Network, Nodes
 from ppjax.model.distributions.embedded import Embedded
 from ppjax.model.game import Game
 from ppjax.model.problem import Problem
-from ppjax.model.risk import Quantity, mean_field, nash_field
+from ppjax.model.risk import Quantity, is_rough, mean_field, nash_field
 from ppjax.solvers import differences
 from ppjax.solvers.implicit import undifferentiated
 from ppjax.solvers.newton import Status
@@ -31,6 +31,7 @@ SAMPLES = 2**18
 
 _FEWEST_ROUNDS = 32
 _ROUNDS_TO_A_SAMPLE = 64  # past which a settled law gets fewer samples, so that it takes no longer
+_DIFFERENCES = 8  # the factor by which a settled law with jumps gets fewer samples, as it is evaluated more often
 _TRACED_ROUNDS = 1024  # what is budgeted for where the rounds are not yet known
 _MOST_MOVES = 2**30  # of one search for whether the agents settle
 
@@ -142,9 +143,20 @@ def _most_rounds(problem: Problem) -> int:
     return min(MOST_ROUNDS, _MOST_MOVES // sum(getattr(agents, "size", 1) for agents in _unknown(problem)))
 
 
+def is_simulated_with_noise(problem: Problem) -> bool:
+    """Whether each sample of its law takes a simulation, so that a solve costs in proportion to them."""
+    return problem.agents.distribution() is None and _is_any_noisy(problem)
+
+
+def _is_any_noisy(problem: Problem) -> bool:
+    return any(is_noisy(agents, problem.theta0) for agents in _unknown(problem))
+
+
 def _affordable(problem: Problem, samples: int, rounds: int) -> int:
-    if not any(is_noisy(agents, problem.theta0) for agents in _unknown(problem)):
+    if not _is_any_noisy(problem):
         return samples  # which then go unused, and need not cause a recompilation
+    if is_rough(_after(problem, np.full(1, _FEWEST_ROUNDS)), mean_field):
+        samples //= _DIFFERENCES
     return max(samples * _ROUNDS_TO_A_SAMPLE // max(int(rounds), _ROUNDS_TO_A_SAMPLE), 256)
 
 

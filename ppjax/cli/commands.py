@@ -37,7 +37,7 @@ AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 
 @app.command("list")
 def list_keys(
-    name: Annotated[str | None, Argument(metavar="[PRESET]", help="Default: everything.")] = None,
+    name: Annotated[str | None, Argument(metavar="[NAME]", help="A preset or a factory. Default: everything.")] = None,
     settings: Annotated[
         list[str] | None, Option("--set", metavar="learner=NAME", help="Show this learner's keys, or these agents'.")
     ] = None,

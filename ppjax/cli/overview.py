@@ -6,7 +6,7 @@ from ppjax import presets
 from ppjax.analysis.measures import MEASURES
 from ppjax.analysis.metrics import BUILT_IN, OUTCOMES
 from ppjax.cli.config import Config
-from ppjax.core.errors import PPJaxError, unknown
+from ppjax.core.errors import unknown
 from ppjax.presets import listing
 from ppjax.presets.agents import AGENTS
 from ppjax.presets.learners import LEARNERS, of_each_player
@@ -28,7 +28,7 @@ def everything() -> str:
 
 def of_preset(name: str, asked: Config) -> str:
     if not isinstance(preset := asked.factory, Preset):
-        raise PPJaxError(f"{name} is no preset; its keys are its function's arguments")
+        return listing.of_factory(name, preset)
     preset.require_keys(asked.settings, asked.sweep)
     for key, choices in ("learner", LEARNERS), ("agents", AGENTS):
         for chosen in of_each_player(asked.settings.get(key, [])):

@@ -67,22 +67,25 @@ class Holdout(Node):
         features: Their unmoved features, as [person, feature].
         labels: Their labels.
         groups: Any value for each, for held-out metrics by group.
-        traits: If the agents have more `PerAgent` arrays, these people's own, in the same order.
+        traits: These people's rows of any `PerAgent` array that the agents have besides features and labels, by its
+            place among the agents' fields, as in `{"alpha": rates, "utility.eps": eps}`. An error lists the names.
     """
 
     features: ArrayLike
     labels: ArrayLike
     groups: ArrayLike = dataclasses.field(default=None, kw_only=True)
-    traits: tuple[ArrayLike, ...] = dataclasses.field(default=(), kw_only=True)
+    traits: dict[str, ArrayLike] = dataclasses.field(default_factory=dict, kw_only=True)
 
     def __post_init__(self) -> None:
+        if not isinstance(self.traits, dict) or not all(np.ndim(rows) for rows in self.traits.values()):
+            raise PPJaxError("traits must be a dictionary of plain arrays, such as traits={'alpha': rates}")
         vars(self)["groups"] = None if self.groups is None else Groups.of(self.groups)
         super().__post_init__()
 
     def check(self) -> None:
         vars(self)["features"] = as_floats(self.features)
         require("the held-out features and labels", (self.features, self.labels))
-        arrays = [self.features, self.labels, *self.traits, *([self.groups.numbers] if self.groups else [])]
+        arrays = [self.features, self.labels, *self.traits.values(), *([self.groups.numbers] if self.groups else [])]
         if len({np.shape(array)[:1] for array in arrays}) > 1 or np.ndim(self.features) != 2:
             shapes = [list(np.shape(array)) for array in arrays]
             raise PPJaxError(f"a holdout needs features as [n, d], and n of all else, but has shapes {shapes}")

@@ -25,7 +25,7 @@ from ppjax.tracing.simplify import simplified
 
 
 class StablePoint(Node):
-    """The default target: θ_PS, solved for before the run."""
+    """The default `target` of a problem: errors are measured from θ_PS, which `stable_point` solves for first."""
 
 
 class OptimalPoint(Node):
@@ -112,6 +112,11 @@ class Problem(Node):
     constraints: Callable[[PyTree], Array] | None = dataclasses.field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
+        if isinstance(self.target, str):
+            raise PPJaxError(
+                f"only a preset takes a target by name, such as {self.target!r}; "
+                "here give pp.StablePoint(), pp.OptimalPoint(), pp.NashPoint(), a point or None"
+            )
         if self.columns is not None and not isinstance(self.columns, Columns):
             vars(self)["columns"] = Columns(self.columns)
         vars(self)["groups"] = None if self.groups is None else Groups.of(self.groups)

@@ -46,6 +46,13 @@ def own_keys(name: str, docstring: str, own: Keys) -> str:
     return _block(f"{name}: {docstrings.summary(docstring)}", defaults, docstrings.arguments(docstring))
 
 
+def of_factory(name: str, factory: Callable[..., Any]) -> str:
+    """A user's own, with whatever its docstring's `Args:` say."""
+    parameters, meanings = inspect.signature(factory).parameters, docstrings.arguments(factory.__doc__)
+    defaults = {key: None if it.default is it.empty else it.default for key, it in parameters.items()}
+    return _block(f"{name}: {docstrings.summary(factory.__doc__)}", defaults, dict.fromkeys(defaults, "") | meanings)
+
+
 def keys_of_every_preset(defaults: Mapping[str, Any]) -> str:
     return _shared("Every preset also takes:", _ALWAYS, defaults)
 
@@ -81,7 +88,7 @@ def _as_typed(value: Any) -> str:
     """As `--set` takes it."""
     if isinstance(value, tuple):
         return ",".join(map(_as_typed, value))
-    return f"{value:g}" if isinstance(value, float) else str(value).lower()
+    return f"{value:g}" if isinstance(value, float) else str(value).lower() if isinstance(value, bool) else str(value)
 
 
 def _listed(values: Any) -> list[Any]:

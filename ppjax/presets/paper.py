@@ -7,7 +7,7 @@ import numpy as np
 
 from ppjax.core import machine
 from ppjax.core.errors import PPJaxError
-from ppjax.core.trees import namespace
+from ppjax.core.trees import ArrayLike, namespace
 from ppjax.core.validation import require, require_count, require_non_negative
 from ppjax.model.agents.chains import Autoregressive
 from ppjax.model.distributions.gaussian import Gaussian
@@ -65,7 +65,7 @@ def svm(
 @preset(steps=3_000_000, replicates=20, like=linear_model)
 def credit(
     *,
-    data: "str | Path | pd.DataFrame | None" = None,
+    data: "str | Path | pd.DataFrame | ArrayLike" = None,
     rows: int | None = None,
     data_seed: int = 0,
     utility: str = "quadratic",

@@ -1,5 +1,6 @@
 """Maximise a small function, in operations that vectorise over many such problems."""
 
+import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -16,6 +17,7 @@ from ppjax.tracing import jumps, traces
 
 _TOLERANCE = 1e-13  # on the step, relative to 1 + ‖x‖∞
 _MOST_ITERATIONS = 1000
+_MOST_FOR_A_MODEL = 100_000  # iterations of a refit; a small network's can take thousands
 _MOST_CAREFUL = 100  # iterations that follow the plain ascent
 _MOST_PLAIN = 100_000  # steps of the agent's own ascent, where only that will do
 
@@ -29,8 +31,14 @@ class _Climb(NamedTuple):
     iteration: Array
 
 
-def maximize(objective: Function, start: Array, project: Function | None = None, rate: Scalar = None) -> Array:
-    """A local maximiser of `objective` over the set that `project` maps onto; NaN if none is found.
+def maximize(
+    objective: Function,
+    start: Array,
+    project: Function | None = None,
+    rate: Scalar = None,
+    most: int = _MOST_ITERATIONS,
+) -> Array:
+    """A local maximiser of `objective` over the set that `project` maps onto; NaN if `most` iterations find none.
 
     Projected gradient ascent with Barzilai–Borwein steps (Birgin, Martínez and Raydan, 2000).
     Derivatives come from the optimality condition, not from the iterations. At kinks there are none.
@@ -38,11 +46,13 @@ def maximize(objective: Function, start: Array, project: Function | None = None,
     """
     functions = traces.as_pytree(objective, start), project and traces.as_pytree(project, start)
     with traces.forgetting(False):
-        return _maximize(start, *functions, rate)
+        return _maximize(start, *functions, rate, most)
 
 
-@jax.jit  # so that a function which computes the same is not differentiated all over again
-def _maximize(start: Array, traced_objective: Partial, traced_project: Partial | None, rate: Scalar) -> Array:
+@functools.partial(jax.jit, static_argnums=4)  # so that a function which computes the same is not differentiated again
+def _maximize(
+    start: Array, traced_objective: Partial, traced_project: Partial | None, rate: Scalar, most: int
+) -> Array:
     def objective(x: Array) -> Array:
         return traced_objective(x)[0]
 
@@ -63,7 +73,7 @@ def _maximize(start: Array, traced_objective: Partial, traced_project: Partial |
         return undifferentiated(lambda: _plain_ascent(objective, start, onto, rate))
     if jumps.misleads(lambda _, x: jax.value_and_grad(objective)(x), start):
         return undifferentiated(lambda: kinks.maximize(objective, start, traced_project and onto))
-    top = undifferentiated(lambda: _climb(objective, onto(start), onto, rate))
+    top = undifferentiated(lambda: _climb(objective, onto(start), onto, rate, most))
     return as_root_of(optimality, top, solve_linear, witness=optimality(start))
 
 
@@ -74,7 +84,7 @@ def minimize_tree(
         return trees.unflatten(x, start)
 
     flat_project = None if project is None else lambda x: trees.flatten(project(tree(x)))
-    return tree(maximize(lambda x: -objective(tree(x)), trees.flatten(start), flat_project))
+    return tree(maximize(lambda x: -objective(tree(x)), trees.flatten(start), flat_project, most=_MOST_FOR_A_MODEL))
 
 
 def _conjugate_gradient(matrix: Function, rhs: Array) -> Array:
@@ -97,7 +107,7 @@ def _plain_ascent(objective: Function, start: Array, project: Function, rate: Sc
     return jnp.where(count < _MOST_PLAIN, x, jnp.nan)
 
 
-def _climb(objective: Function, start: Array, project: Function, own_rate: Scalar) -> Array:
+def _climb(objective: Function, start: Array, project: Function, own_rate: Scalar, most: int) -> Array:
     def proposal(climb: _Climb) -> Array:
         return project(climb.x + climb.rate * climb.gradient)
 
@@ -136,11 +146,11 @@ def _climb(objective: Function, start: Array, project: Function, own_rate: Scala
         overshoots = (bend > 0) & (own_rate >= 2 * rate)
         rate, peak = jnp.where(overshoots, rate, jnp.maximum(own_rate, 1e-6 * rate)), jnp.where(overshoots, peak, 0)
     climb = lax.while_loop(
-        lambda climb: moving(climb) & (climb.iteration < _MOST_ITERATIONS),
+        lambda climb: moving(climb) & (climb.iteration < most),
         attempt,
         _Climb(start, gradient, rate, value, peak, jnp.array(0)),
     )
-    return jnp.where(climb.iteration < _MOST_ITERATIONS, proposal(climb), jnp.nan)
+    return jnp.where(climb.iteration < most, proposal(climb), jnp.nan)
 
 
 def _squares(x: Array) -> Array:

@@ -29,7 +29,7 @@ class _Lone(Node):
     def step(self, theta: PyTree, noise: Array, state: PyTree, k: Array) -> PyTree:
         agent = self.one_agent(noise)
         if isinstance(agent, Population) and agent.statistic(state) is not None:
-            raise PPJaxError("agents who read a population statistic cannot be followed one at a time")
+            raise PPJaxError("the theory follows one agent at a time, so it has no rate for agents who read each other")
         return agent.checked_step(state, theta, agent.draw(random.as_key(random.child(noise, k))), Context(k, k))
 
     def state(self, theta: PyTree, noise: Array) -> PyTree:

@@ -83,7 +83,7 @@ def test_a_users_own_loss_curved_score_signed_labels_constraint_and_rates():
     agents = pp.GradientAscent(
         x[:18], y[:18], pp.Partial(utility, pp.PerAgent(eps[:18])), 0.05, constraint=lambda x, base: jnp.minimum(x, 9)
     )
-    holdout = pp.Holdout(x[18:], y[18:], groups=groups[18:], traits=(eps[18:],))
+    holdout = pp.Holdout(x[18:], y[18:], groups=groups[18:], traits={"utility.0": eps[18:]})
     problem = pp.Problem(loss, agents, {"top": 1.0}, score=score, groups=groups[:18], holdout=holdout)
     found = last(
         pp.Experiment(problem, pp.SA(0.01)), ["theta", "features", "accuracy_by_group", "burden", "holdout_acceptance"]
@@ -153,3 +153,33 @@ def test_a_metric_is_evaluated_only_where_it_is_saved(monkeypatch):
         replicates=1,
     )
     assert list(map(int, steps)) == [50, 200]
+
+
+def test_a_replicate_that_has_diverged_has_no_accuracy():
+    x, y = np.array([[1.0], [-1.0]]), np.array([1, 0])
+    agents = pp.GradientAscent(x, y, pp.QuadraticUtility(0.0), 0.0)
+    problem = pp.Problem(pp.LogisticLoss(1.0), agents, np.ones(1), target=None)
+    with pytest.warns(pp.PPJaxWarning, match="diverged"):
+        result = pp.simulate(pp.Experiment(problem, pp.SA(1e3)), 0, steps=500, save_at=[0], metrics="accuracy")
+    np.testing.assert_array_equal(result.estimate("accuracy").mean, [1, np.nan])
+
+
+def test_those_held_out_take_their_traits_by_name():
+    def utility(cost, x, base, y, theta):
+        return theta @ x - cost * jnp.sum((x - base) ** 2) / 2
+
+    def shift_with(traits):
+        x, y, each = np.zeros((2, 1)), np.array([0, 1]), pp.PerAgent(np.ones(2))
+        agents = pp.GradientAscent(x, y, pp.Partial(utility, each), alpha=each)
+        problem = pp.Problem(
+            pp.LogisticLoss(), agents, np.ones(1), target=None, holdout=pp.Holdout(x, y, traits=traits)
+        )
+        return pp.simulate(pp.Experiment(problem, pp.Fixed()), 0, steps=1, metrics="holdout_shift").values[
+            "holdout_shift"
+        ]
+
+    np.testing.assert_allclose(shift_with({"alpha": np.full(2, 0.1), "utility.0": np.array([2.0, 4.0])}), 3 / 8)
+    with pytest.raises(pp.PPJaxError, match=r"traits={'utility.0': …, 'alpha': …}"):
+        shift_with({"alpha": np.ones(2)})
+    with pytest.raises(pp.PPJaxError, match="dictionary of plain arrays"):
+        shift_with(np.ones(2))

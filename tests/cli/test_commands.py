@@ -1,4 +1,5 @@
 import json
+import math
 import subprocess
 import sys
 
@@ -86,7 +87,8 @@ def test_bad_input_exits_with_one_line(arguments, message, cli, tmp_path):
 def test_check_tune_and_the_optimum(cli):
     assert json.loads(cli("check", "gaussian", "--json"))["constants"]["L_hat"]["value"] == "inf"
     assert json.loads(cli("solve", "linear", "--optimal", "--json"))["theta_po"] == pytest.approx([-2.5])
-    assert "only local" in cli("solve", "cosine")
+    point, remarks, *_ = cli("solve", "cosine").splitlines()
+    assert (float(point.removeprefix("θ_PS = ")), "only local" in remarks) == (pytest.approx(math.pi), True)
     tuned = json.loads(cli("tune", "gaussian", "--parameter=c0", "--steps=200", "--iterations=30", "--json"))
     assert tuned["after"]["mean"] < tuned["before"]["mean"] / 2
 
@@ -94,3 +96,8 @@ def test_check_tune_and_the_optimum(cli):
 def test_reproduce_draws_what_it_can_and_says_what_it_left_out(cli, tmp_path):
     assert "Left out for want of the credit table (--data): credit-a" in cli("reproduce", "--out=paper", "--quick")
     assert {path.name for path in (tmp_path / "paper").iterdir()} == {"gaussian.png", "svm.png", "comparison.csv"}
+    table = pd.read_csv(tmp_path / "paper/comparison.csv").set_index(["figure", "curve"])
+    for curve, settings in ("greedy deploy", {"agents": "immediate"}), ("ρ = 0.001", {"rho": 0.001}):
+        steps = table["at"]["gaussian", curve]
+        same = pp.simulate(pp.presets.gaussian(**settings), 0, steps=steps, replicates=4, save_at=())
+        assert table.ours["gaussian", curve] == pytest.approx(same.mse[-1], rel=1e-4)

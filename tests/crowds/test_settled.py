@@ -1,9 +1,11 @@
 """θ_PS for agents who give no distribution()."""
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy.optimize import brentq
+from scipy.special import expit
 
 import ppjax as pp
 from tests.helpers import assert_within_error, cell
@@ -97,3 +99,29 @@ def test_the_point_has_derivatives_in_reverse_mode_and_under_vmap(x64):
 
     values, slopes = jax.jit(jax.vmap(jax.value_and_grad(stable)))(np.array([2.0, 5.0]), np.array([0.5, 0.02]))
     np.testing.assert_allclose([values, slopes], [[2 / 3, 5 / 3], [1 / 3, 1 / 3]])
+
+
+@pytest.mark.thorough
+def test_drivers_who_choose_at_random_settle_at_the_logit_fixed_point():
+    class Drivers(pp.Population):
+        taste: pp.PerAgent
+
+        def init(self, key, theta):
+            return 0.0, 0.0
+
+        def draw(self, key):
+            return jax.random.logistic(key)
+
+        def statistic(self, state):
+            return state[0]
+
+        def step(self, state, theta, noise, context):
+            return jnp.where(self.taste + noise > theta, 1.0, 0.0), 3 * context.statistic
+
+        def sample(self, state):
+            return state[1]
+
+    taste = np.linspace(-1, 2, 50)
+    found = pp.stable_point(pp.Problem(pp.SquaredLoss(), Drivers(pp.PerAgent(taste)), 0.0))
+    assert_within_error(found.theta, brentq(lambda it: 3 * expit(taste - it).mean() - it, 0, 3), found.error)
+    assert found.error < 0.02 and not found.others

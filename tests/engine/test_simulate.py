@@ -246,4 +246,4 @@ def with_loss(loss):
 def test_bad_input_names_its_cause(call, message):
     with pytest.raises(pp.PPJaxError, match=message) as error:
         call()
-    assert "\n" not in str(error.value)
+    assert "\n" not in str(error.value).partition("\n\n")[0]  # an unknown key is followed by the known ones

@@ -97,3 +97,10 @@ def test_a_sweep_over_learners_shows_the_keys_of_each(cli):
 def test_a_slip_in_what_to_list_is_named(arguments, message, cli):
     with pytest.raises(SystemExit, match=message):
         cli("list", *arguments.split())
+
+
+def test_a_factorys_keys_are_listed_from_its_signature_and_docstring(cli, tmp_path):
+    (tmp_path / "mine.py").write_text(
+        'def build(size, kind="Ring"):\n    """Mine.\n\n    Args:\n        kind: Which.\n    """'
+    )
+    assert cli("list", "mine.py:build").split() == ["mine.py:build:", "Mine.", "size", "kind=Ring", "Which."]

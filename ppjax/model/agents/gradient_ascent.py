@@ -255,12 +255,12 @@ class BestResponse(Distribution):
     def rows_of_support(self, rules: Quadrature) -> Array:
         return rules.noise.ravel()
 
-    def on_rows(self, features: Array, labels: Array, *traits: Array) -> Distribution:
-        if len(traits) != (own := len(self.population.traits()) - 2):
-            raise PPJaxError(
-                f"the agents have {own} more PerAgent arrays, so the holdout needs as many traits of its own"
-            )
-        population = self.population.agent([PerAgent(it) for it in (features, labels, *traits)])
+    def on_rows(self, features: Array, labels: Array, **traits: Array) -> Distribution:
+        given, names = {"features": features, "labels": labels, **traits}, self.population.trait_names()
+        if given.keys() != set(names):
+            wanted = ", ".join(f"{name!r}: …" for name in names if name not in ("features", "labels"))
+            raise PPJaxError(f"those held out need their own rows of what the agents have each: traits={{{wanted}}}")
+        population = self.population.agent([PerAgent(given[name]) for name in names])
         return self.replace(population=population.replace(active=None))
 
     def carry(self, z: tuple[Array, Array], old: PyTree, new: PyTree) -> tuple[Array, Array]:

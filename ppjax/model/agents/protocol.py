@@ -149,8 +149,8 @@ class Chain(Agents):
 class PerAgent(Node):
     """Marks an array, anywhere inside a `Population`, as having one row for each agent.
 
-    Inside the population's methods, the agent's own row stands in its place. So any number, such as a rate or a
-    utility's ε, can differ between agents.
+    In the methods that describe one agent, its own row stands in the array's place. So any number, such as a rate or a
+    utility's ε, can differ between agents. `distribution()` describes them all, and finds the whole array in `.rows`.
 
     Args:
         rows: An array whose first axis is the agents.
@@ -267,6 +267,14 @@ class Population(Agents):
     def traits(self) -> list[ArrayLike]:
         """Every per-agent array."""
         return [node.rows for node in jax.tree.leaves(self, _is_per_agent) if _is_per_agent(node)]
+
+    def trait_names(self) -> list[str]:
+        """Where each of those stands, as in utility.eps."""
+        paths = [path for path, node in jax.tree.leaves_with_path(self, _is_per_agent) if _is_per_agent(node)]
+        # A Partial numbers its tuple of arguments and its dictionary of keywords, which a user never sees.
+        plain = [tuple(key for key in path if not isinstance(key, jax.tree_util.FlattenedIndexKey)) for path in paths]
+        chosen = plain if len(set(plain)) == len(paths) else paths
+        return [jax.tree_util.keystr(path, simple=True, separator=".") for path in chosen]
 
     def each(self, function: Callable[..., PyTree], *args: PyTree) -> PyTree:
         """`function(agent, …)` for every agent, with its own row of each of `args`."""

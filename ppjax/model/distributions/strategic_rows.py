@@ -33,7 +33,7 @@ class TableMap(Distribution):
         vars(self)["features"] = as_floats(self.features)
         require("features", self.features)
 
-    def on_rows(self, features: Array, labels: Array, *traits: Array) -> Distribution:
+    def on_rows(self, features: Array, labels: Array, **traits: Array) -> Distribution:
         return self.replace(features=features, labels=labels)
 
     def burden(self, score: Callable[[Array], Array]) -> Array:

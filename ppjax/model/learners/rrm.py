@@ -22,14 +22,16 @@ _SAMPLES = 2**14  # of a D(θ) that can only be sampled, for each exact refit
 
 
 class RRM(Learner):
-    r"""Repeated risk minimisation: refit the model from scratch on the data that the last one brought about.
+    r"""Repeated risk minimisation: refit the model on the data that the last one brought about.
 
     $$
     \theta_k = \operatorname*{argmin}_\varphi \; \mathrm{mean}\, \ell(\varphi; z)
     + \lambda \|\varphi - \theta_{k-1}\|^2
     $$
 
-    It goes to θ_PS if ε < μ/L, and may run away otherwise.
+    It goes to θ_PS if ε < μ/L, and may run away otherwise. Each refit is gradient descent from the last model, so
+    on a loss that is not convex it finds a local minimum. If it finds none, the replicate counts as diverged. Give it a
+    `batch` large enough to fit, or `exact`.
 
     Args:
         regularization: The pull λ towards the last model.
