@@ -1,4 +1,5 @@
 import gc
+import itertools
 import logging
 import os
 import sys
@@ -65,6 +66,15 @@ def work(monkeypatch):
 
     monkeypatch.setattr(Job, "advance", counted)
     return done
+
+
+@pytest.hookimpl(tryfirst=True)  # before the marks select
+def pytest_collection_modifyitems(items):
+    sampled = (item for item in items if item.get_closest_marker("sampled") and not item.get_closest_marker("thorough"))
+    for _, cases in itertools.groupby(sampled, lambda item: item.function):
+        for number, case in enumerate(cases):
+            if number % 4:
+                case.add_marker("slow")
 
 
 def pytest_terminal_summary(terminalreporter):

@@ -32,6 +32,7 @@ def stable(own):
 @pytest.mark.parametrize(
     "name", [pytest.param(name, marks=[] if name in QUICK else pytest.mark.thorough) for name in PROBLEMS]
 )
+@pytest.mark.sampled
 def test_a_run_follows_a_plain_loop_and_is_measured_from_the_stable_point(name):
     own = PROBLEMS[name]
     metrics = {"theta": "theta", "target": lambda now: now.target}

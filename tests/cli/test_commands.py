@@ -1,8 +1,9 @@
 import json
-import math
+import re
 import subprocess
 import sys
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -87,12 +88,14 @@ def test_bad_input_exits_with_one_line(arguments, message, cli, tmp_path):
 def test_check_tune_and_the_optimum(cli):
     assert json.loads(cli("check", "gaussian", "--json"))["constants"]["L_hat"]["value"] == "inf"
     assert json.loads(cli("solve", "linear", "--optimal", "--json"))["theta_po"] == pytest.approx([-2.5])
-    point, remarks, *_ = cli("solve", "cosine").splitlines()
-    assert (float(point.removeprefix("θ_PS = ")), "only local" in remarks) == (pytest.approx(math.pi), True)
+    points = np.array(re.findall(r"(?m)(?:= |^  )(-?[\d.]+)$", cli("solve", "cosine")), float)
+    assert points[0] == pytest.approx(np.pi) and len(points) > 1
+    np.testing.assert_allclose(points * np.sin(points), 0, atol=1e-7)  # the mean field of each that is named
     tuned = json.loads(cli("tune", "gaussian", "--parameter=c0", "--steps=200", "--iterations=30", "--json"))
     assert tuned["after"]["mean"] < tuned["before"]["mean"] / 2
 
 
+@pytest.mark.slow
 def test_reproduce_draws_what_it_can_and_says_what_it_left_out(cli, tmp_path):
     assert "Left out for want of the credit table (--data): credit-a" in cli("reproduce", "--out=paper", "--quick")
     assert {path.name for path in (tmp_path / "paper").iterdir()} == {"gaussian.png", "svm.png", "comparison.csv"}

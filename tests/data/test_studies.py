@@ -145,6 +145,7 @@ TASKS["likelihood"] = {"label": "band", "utility": "logistic"}, own_likelihood, 
     "task",
     ["binary", "regression", "own class", *(pytest.param(it, marks=pytest.mark.thorough) for it in list(TASKS)[3:])],
 )
+@pytest.mark.sampled
 def test_with_costs_and_a_one_way_column_each_task_reaches_the_root_of_a_numpy_mean_field(task):
     settings, gain, slope = TASKS[task]
     experiment = study(**settings, eps=0.5, cost="school:4", decreasing="hours", active=20, c0=80)

@@ -39,6 +39,7 @@ def own_utility(power, eps, x, base, y, theta):
 
 
 @pytest.mark.parametrize("kind", ["few active", "all active", pytest.param("greedy", marks=pytest.mark.thorough)])
+@pytest.mark.sampled
 def test_forward_and_reverse_mode_agree_with_differences_on_shared_draws(kind, x64):
     x, y = clusters(12)
 
@@ -141,6 +142,7 @@ def test_a_gradient_is_the_same_on_any_number_of_cores(numbers, monkeypatch):
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, rtol=1e-9), on(1), on(3))
 
 
+@pytest.mark.slow
 def test_tuning_starts_from_the_step_size_of_players_who_are_seen_late():
     tuning = pp.tune(pp.presets.game(delay=1), steps=5, replicates=2, iterations=1, progress=False)
     schedule = pp.presets.game().learner.learners[0].step_size

@@ -47,6 +47,7 @@ OWN = {
 
 
 @pytest.mark.parametrize("name", OWN)
+@pytest.mark.sampled
 def test_the_engines_agree_on_a_users_own_functions(name):
     metrics = {"theta": "theta", "steps_taken": pp.Running(lambda now: now.step > 0)}
     kernel, scan = (run(OWN[name], steps=150, replicates=11, metrics=metrics, engine=it) for it in ("auto", "scan"))
@@ -88,6 +89,7 @@ def test_where_generated_code_may_not_run_the_scan_does(monkeypatch):
 
 
 @pytest.mark.parametrize("order", [jax.grad, jax.jacfwd, jax.hessian], ids=["grad", "jacfwd", "hessian"])
+@pytest.mark.sampled
 def test_a_derivative_in_a_few_numbers_goes_through_the_kernel_and_is_the_scans(order, x64):
     def error(point, engine):
         experiment = pp.presets.gaussian(sigma=point[0], rho=point[1], zbar=10 * point[1])

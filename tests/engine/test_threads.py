@@ -25,6 +25,7 @@ CASES |= {f"own {name}": (OWN.get, name) for name in OWN if name != "network"}
 
 
 @pytest.mark.parametrize("case", CASES)
+@pytest.mark.sampled
 def test_the_threads_agree_with_the_scan_and_their_ptx_assembles(case, record_property):
     build, name = CASES[case]
     experiment = build(name).replace(problem=build(name).problem.replace(target=None))

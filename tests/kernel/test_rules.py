@@ -53,6 +53,7 @@ def integers(low, high, *shape):
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.sampled
 def test_arithmetic_on_every_pair_of_awkward_values(dtype):
     binary = [lax.eq, lax.ne, lax.lt, lax.le, lax.gt, lax.ge, lax.max, lax.min]
     unary = [lambda x, to=to: x.astype(to) for to in DTYPES]
@@ -74,6 +75,7 @@ def test_arithmetic_on_every_pair_of_awkward_values(dtype):
 
 
 @pytest.mark.parametrize("shape", [(2, 3), (7, 9), (3, 50), (50, 3)], ids=str)
+@pytest.mark.sampled
 def test_shapes_and_reductions_spelt_out_and_looped(shape):
     def function(x):
         y = jnp.sin(x) * x[0]
@@ -100,6 +102,7 @@ def test_sorting_and_choosing_among_ties_and_nans():
 
 @pytest.mark.parametrize("dtype", ["float64", "float32", "int16", "bool"])
 @pytest.mark.parametrize("shape", [(5, 3), (30, 1), (30, 2), (30, 7), (6, 45)], ids=str)
+@pytest.mark.sampled
 def test_an_index_out_of_range_does_what_jax_does(shape, dtype):
     def function(x, i, huge):
         new = x[::-1][: len(i)]
@@ -174,6 +177,7 @@ def test_small_linear_algebra():
 
 
 @pytest.mark.parametrize("kind", ["threefry", "splitmix"])
+@pytest.mark.sampled
 def test_the_samplers_draw_what_they_do_in_jax(kind):
     def function(seed):
         key = jax.random.key(seed) if kind == "threefry" else pp.random.as_key(seed.astype(jnp.uint64))
@@ -199,6 +203,7 @@ MOVES = {
 
 @pytest.mark.parametrize("shape", [(14, 3), (50, 3), (50, 45), (5, 45)], ids=str)
 @pytest.mark.parametrize("move", MOVES)
+@pytest.mark.sampled
 def test_rows_that_are_rewritten_in_place_read_only_old_values(move, shape):
     def function(x, orders):
         def turn(table, who):

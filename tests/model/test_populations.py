@@ -24,6 +24,7 @@ def agents_after(experiment, steps, replicates=1):
     ("logistic", "active"),
     [(False, 3), (True, 3), (True, 15), pytest.param(True, 42, marks=pytest.mark.thorough), (False, 48)],
 )
+@pytest.mark.sampled
 def test_runs_agree_with_the_reference_loop_and_would_not_with_another_alpha(logistic, active):
     eps, alpha, saves, count = 4.0, 0.9 / active, np.array([10, 40, 160]), 20_000 if logistic else 3000
     movable, l2 = np.array([1.0, 0, 1]), np.full(3, 0.2)

@@ -38,6 +38,7 @@ KNOWN = [
 
 
 @pytest.mark.parametrize(("name", "settings", "stable", "optimal"), KNOWN)
+@pytest.mark.sampled
 def test_both_solvers_meet_the_closed_forms(name, settings, stable, optimal):
     problem = pp.presets.PRESETS[name](**settings).problem
     for solution, expected in (pp.stable_point(problem), stable), (pp.optimal_point(problem), optimal):
@@ -46,6 +47,7 @@ def test_both_solvers_meet_the_closed_forms(name, settings, stable, optimal):
 
 
 @pytest.mark.parametrize("name", by_hand.RULES)
+@pytest.mark.sampled
 def test_each_rule_agrees_with_a_numpy_loop(name):
     experiment = pp.Experiment(by_hand.PROBLEM, by_hand.RULES[name][0].replace(batch=5))
     ours, theirs = thetas(experiment, steps=60, replicates=1000, save_at=[])[0], by_hand.by_hand(name, 5, 60, 200)
@@ -88,6 +90,7 @@ def test_stateful_perfgd_converges():
     assert (errors[1:] < errors[:-1] / 3).all()
 
 
+@pytest.mark.slow
 def test_the_stateful_forms_get_closer_against_slow_agents():
     ends = end_points(pp.presets.gradual, ["perfgd", "stateful_perfgd", "dfo", "dfo_lambda"], 400_000)
     errors = {name: ((end - 1 / np.array([0.4, 0.6, 0.8, 1, 1.2])) ** 2).sum(1).mean() for name, end in ends.items()}

@@ -89,6 +89,7 @@ for options in SWEEP | {"replicates": 33}, {"settings": {"c0": 2.0, "shift": 0.0
 """
 
 
+@pytest.mark.slow
 def test_the_threads_share_replicates_or_points_between_devices():
     environment = os.environ | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "4"}
     subprocess.run(

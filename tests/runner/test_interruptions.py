@@ -81,6 +81,7 @@ def test_after_any_interruption_the_same_command_gives_the_same_bits(tmp_path, u
     assert not list(tmp_path.rglob("*.partial"))
 
 
+@pytest.mark.slow
 def test_a_run_shards_unevenly_and_resumes_on_another_number_of_devices(tmp_path, unbroken):
     process = start(command(*RUN, "--out", tmp_path), env=os.environ | {"JAX_NUM_CPU_DEVICES": "4"})
     until_a_new_checkpoint(tmp_path, process).terminate()
@@ -90,6 +91,7 @@ def test_a_run_shards_unevenly_and_resumes_on_another_number_of_devices(tmp_path
     np.testing.assert_allclose(pp.load(tmp_path).values["mse"], unbroken, rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_two_processes_share_a_run_and_resume_after_one_dies(tmp_path, unbroken):
     arguments = command(*RUN, "--distributed", "--out", tmp_path)
     assert two_tasks(arguments, tmp_path, kill=True).returncode != 0

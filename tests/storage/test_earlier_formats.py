@@ -30,6 +30,7 @@ def test_format_1_opens_and_goes_on_from_where_it_stopped(name, settings, tmp_pa
 
 
 @pytest.mark.parametrize("name", STUDIES)
+@pytest.mark.sampled
 def test_format_2_goes_on_after_a_kill_and_after_its_end(name, tmp_path):
     stored, study = shutil.copytree(STORED / "format-2" / name, tmp_path / name), STUDIES[name]
     released = pp.load(stored / "finished")

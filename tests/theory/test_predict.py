@@ -40,6 +40,7 @@ def drawn(seed):
 
 @pytest.mark.filterwarnings("ignore::ppjax.PPJaxWarning")
 @pytest.mark.parametrize("seed", [*range(4), *(pytest.param(it, marks=pytest.mark.thorough) for it in range(4, 48))])
+@pytest.mark.sampled
 def test_a_prediction_is_exact_or_within_fifteen_percent_or_refused(seed):
     (is_linear, experiment), steps = drawn(seed), 2000 if seed < 4 else 60_000
     result = pp.run(experiment, steps=steps, replicates=4000, progress=False)

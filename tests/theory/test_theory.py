@@ -135,6 +135,7 @@ class Unfamiliar(pp.GaussianNoise):
 
 
 @pytest.mark.parametrize("law", [pp.Gaussian(1.0, 0.2, 1.0), Unfamiliar()])
+@pytest.mark.sampled
 def test_a_limit_away_from_the_stable_point_is_found_and_explains_the_plateau(law):
     def root(variance):  # of θ = E z²/4
         return optimize.brentq(lambda theta: theta - ((1 + 0.2 * theta) ** 2 + variance) / 4, 0, 5, xtol=1e-13)

@@ -65,6 +65,7 @@ ENTRY_POINTS = {
 
 
 @pytest.mark.parametrize("entry", ENTRY_POINTS.values(), ids=ENTRY_POINTS)
+@pytest.mark.sampled
 def test_every_entry_point_sees_an_edited_global_and_compiles_nothing_for_the_same_program(entry):
     notebook = cell(STUDY + PLAIN, L2=1.0)
     assert entry(notebook["build"]) == pytest.approx(3)
@@ -135,6 +136,7 @@ def test_an_optimiser_and_a_best_response_are_traced_afresh():
 
 
 @pytest.mark.parametrize("jit", ["", "@jax.jit\n"], ids=["plain", "jit"])
+@pytest.mark.sampled
 def test_memory_does_not_grow_as_a_cell_is_run_again(jit):
     tables = weakref.WeakValueDictionary()
 
