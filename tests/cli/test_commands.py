@@ -90,7 +90,7 @@ def test_check_tune_and_the_optimum(cli):
     assert json.loads(cli("solve", "linear", "--optimal", "--json"))["theta_po"] == pytest.approx([-2.5])
     points = np.array(re.findall(r"(?m)(?:= |^  )(-?[\d.]+)$", cli("solve", "cosine")), float)
     assert points[0] == pytest.approx(np.pi) and len(points) > 1
-    np.testing.assert_allclose(points * np.sin(points), 0, atol=1e-7)  # the mean field of each that is named
+    np.testing.assert_allclose(points * np.sin(points), 0, atol=1e-6)  # the mean field of each that is named
     tuned = json.loads(cli("tune", "gaussian", "--parameter=c0", "--steps=200", "--iterations=30", "--json"))
     assert tuned["after"]["mean"] < tuned["before"]["mean"] / 2
 

@@ -100,6 +100,7 @@ def test_a_seed_gives_noisy_agents_the_draws_that_it_gave_in_f9f75d1(active, sto
 
 @pytest.mark.parametrize("engine", ["auto", "scan"])
 @pytest.mark.parametrize("preset", ["gaussian", "svm"])
+@pytest.mark.sampled
 def test_it_runs_under_strict_promotion_of_dtypes_and_ranks(preset, engine):
     experiment = getattr(pp.presets, preset)()
     expected = thetas(experiment, steps=20, replicates=8, engine=engine)

@@ -21,6 +21,7 @@ def move(who, state):
 @pytest.mark.parametrize("scattered", [False, True])
 @pytest.mark.parametrize("lanes", [1, 8])
 @pytest.mark.parametrize("shape", [(50,), (50, 3), (50, 2, 5), (20_000, 4)], ids=str)
+@pytest.mark.sampled
 def test_any_packing_gives_what_plain_arrays_do(shape, lanes, scattered):
     rng = np.random.default_rng(0)
     who = np.stack([rng.permutation(50)[:3] for _ in range(16)])

@@ -37,6 +37,7 @@ def test_the_three_points_of_another_game():
 
 
 @pytest.mark.parametrize("learner", ["sa", "pathwise", "adaptive", "dfo"])
+@pytest.mark.sampled
 def test_each_kind_of_play_reaches_its_point(learner):
     for keys in DEFAULT, OTHER:
         experiment = pp.presets.game(learner=learner, target="none", **keys)

@@ -42,6 +42,7 @@ def test_runs_agree_with_the_reference_loop_and_would_not_with_another_alpha(log
 
 
 @pytest.mark.parametrize("active", [1, 9, 39, 49])
+@pytest.mark.sampled
 def test_exactly_the_active_number_move_and_each_is_as_likely_as_any(active):
     moved = agents_after(population(m=50, active=active), steps=1, replicates=2000).any(-1)
     assert (moved.sum(1) == active).all()

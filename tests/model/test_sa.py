@@ -22,6 +22,7 @@ PROBLEM = pp.Problem(pp.SquaredLoss(), pp.Immediate(pp.Gaussian([3.0, -1.0], 0.5
     ],
     ids="adam chain multi_steps injected adafactor polyak".split(),
 )
+@pytest.mark.sampled
 def test_a_ready_made_optimiser_steps_as_it_does_in_a_plain_loop(optimizer, x64):
     theta, optimizer = jnp.ones(2), optax.with_extra_args_support(optimizer)
     state = optimizer.init(theta)

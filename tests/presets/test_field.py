@@ -275,6 +275,7 @@ def with_learner(learner):
 
 
 @pytest.mark.parametrize("learner", LEARNERS)
+@pytest.mark.sampled
 def test_the_contract(learner):
     assert {agents for _, agents in PAIRS.values()} == {*AGENTS, None}
     pp.check_contract(

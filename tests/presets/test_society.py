@@ -26,6 +26,7 @@ def test_those_who_know_the_threshold_push_it_up_by_their_reach(cost):
 
 
 @pytest.mark.parametrize(("cost", "noise", "known"), [(1.0, 0.3, (0.37461, 0.177482, 0.35856)), (1.6, 0.5, None)])
+@pytest.mark.sampled
 def test_those_who_misjudge_the_threshold(cost, noise, known):
     def accepted(theta, mean):
         moved = integrate.quad(

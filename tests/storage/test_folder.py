@@ -119,6 +119,7 @@ def test_an_edit_is_refused_and_its_part_is_named(edit, message, folder):
     ],
     ids=["comment", "names", "jit", "field order", "a field's name", "the state's names and order"],
 )
+@pytest.mark.sampled
 def test_an_edit_that_computes_the_same_is_no_obstacle(edit, folder):
     longer = study(*edit, out=folder, steps=1200)
     np.testing.assert_allclose(longer.values["theta"], study(steps=1200).values["theta"], rtol=1e-12)
