@@ -49,9 +49,9 @@ class Preset:
 
     def describe(self, settings: Mapping[str, Any], sweep: Mapping[str, Iterable[Any]] | None = None) -> str:
         """The keys that matter with the learners and agents that are set or swept."""
-        asked = {**self.learning(settings), **settings}
-        values = {key: [value] for key, value in asked.items()} | dict(sweep or {})
-        return keys_that_matter(self.__name__, self.__doc__, self.keys[0], self.learning(settings), values)
+        defaults = self.learning(settings)
+        values = {key: [value] for key, value in {**defaults, **settings}.items()} | dict(sweep or {})
+        return keys_that_matter(self.__name__, self.__doc__, self.keys[0], defaults, values)
 
     def require_keys(self, settings: Mapping[str, Any], sweep: Mapping[str, Iterable[Any]] | None = None) -> None:
         for key in (*settings, *(sweep or ())):
