@@ -36,12 +36,14 @@ def around(problem: Problem, known: Solution, samples: int) -> list[Solution]:
 
 def may_have_strayed(steps: np.ndarray, errors: np.ndarray) -> bool:
     """From the squared errors, as [step, replicate]. Not if they have hardly changed, or even the worst falls."""
-    with np.errstate(invalid="ignore"):
-        worst = np.where(np.isfinite(errors), errors, 0).max(1)
+
+    def worst(save: int) -> float:
+        return errors[save].max(initial=0, where=np.isfinite(errors[save]))
+
     earlier = np.flatnonzero((steps > steps[0]) & (steps <= steps[-1] / 10))
-    if len(earlier) and worst[-1] < worst[earlier[-1]] / _FALLING:
+    if len(earlier) and worst(-1) < worst(earlier[-1]) / _FALLING:
         return False
-    return worst[-1] > 0 and (len(steps) == 1 or not np.allclose(errors[-1], errors[0], rtol=_UNMOVED, atol=0))
+    return worst(-1) > 0 and (len(steps) == 1 or not np.allclose(errors[-1], errors[0], rtol=_UNMOVED, atol=0))
 
 
 def reached(problem: Problem, known: Solution, ends: np.ndarray) -> list[Solution]:

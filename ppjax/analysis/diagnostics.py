@@ -95,11 +95,16 @@ def _has_levelled(steps: np.ndarray, errors: np.ndarray, level: float, noise: fl
     since = np.flatnonzero((steps > steps[0]) & (steps <= steps[-1] / 10))
     if not len(since):
         return False
-    late, mean = slice(since[-1], None), errors.mean(1)
-    doubt = np.minimum(3 * errors[late].std(1) / errors.shape[1] ** 0.5, level / 2 + 10 * noise)
-    high = _LEVEL * level + 1.5 * noise * np.minimum(steps[-1] / steps[late], 10)
-    is_level = (mean[late] + doubt >= level / _LEVEL) & (mean[late] - doubt <= high)
-    return bool(is_level.all() and np.abs(np.log(mean[: since[-1]] / level + 1e-300)).max() > 3 * np.log(_LEVEL))
+
+    def is_level(save: int) -> bool:
+        mean, stderr = errors[save].mean(), errors[save].std() / errors.shape[1] ** 0.5
+        doubt = min(3 * stderr, level / 2 + 10 * noise)
+        high = _LEVEL * level + 1.5 * noise * min(steps[-1] / steps[save], 10)
+        return mean + doubt >= level / _LEVEL and mean - doubt <= high
+
+    if not all(map(is_level, range(since[-1], len(steps)))):
+        return False
+    return bool(np.abs(np.log(errors[: since[-1]].mean(1) / level + 1e-300)).max() > 3 * np.log(_LEVEL))
 
 
 def _cools(experiment: Experiment, result: Result) -> bool:
