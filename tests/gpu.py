@@ -5,22 +5,49 @@ The stand-in answers the CUDA driver's calls. It runs the code that the PTX was 
 
 import contextlib
 import ctypes
+import itertools
 import re
 import subprocess
 import tempfile
+import threading
 from pathlib import Path
 from types import SimpleNamespace
 
 import jax
+import llvmlite.binding as llvm
 import numpy as np
 import pytest
 
 from ppjax.engine import layout
 from ppjax.kernel import cpu, cuda, driver
+from ppjax.kernel.memory import WARP
 
 IS_REAL = jax.default_backend() != "cpu"
 
 _GUARD, _MOST_WATCHED = 64, 1 << 18  # bytes
+# The card's reciprocal of a double reads and writes only the upper 32 bits.
+_APPROXIMATIONS = """
+define float @sqrt.approx.f(float %x) {
+  %root = call float @llvm.sqrt.f32(float %x)
+  ret float %root
+}
+define float @rcp.approx.ftz.f(float %x) {
+  %inverse = fdiv float 1.0, %x
+  ret float %inverse
+}
+define double @upper(double %x) {
+  %bits = bitcast double %x to i64
+  %kept = and i64 %bits, -4294967296
+  %upper = bitcast i64 %kept to double
+  ret double %upper
+}
+define double @rcp.approx.ftz.d(double %x) {
+  %short = call double @upper(double %x)
+  %inverse = fdiv double 1.0, %short
+  %result = call double @upper(double %inverse)
+  ret double %result
+}
+"""
 
 
 @contextlib.contextmanager
@@ -68,6 +95,29 @@ def _load(ptx, name):
     return kernel
 
 
+class _Shuffles(threading.local):
+    """What a thread offers to its warp never depends on what it is handed, so a rehearsal finds every offer."""
+
+    def __init__(self):
+        self.offers, self.thread, self.turns = {}, None, None
+
+    def rehearse(self, thread):
+        self.offers[thread], self.thread, self.turns = [], thread, None
+
+    def perform(self, thread):
+        self.thread, self.turns = thread, itertools.count()
+
+    def shuffle(self, members, word, lane, last):
+        if self.turns is None:
+            self.offers[self.thread].append(word)
+            return word
+        return self.offers[self.thread - self.thread % WARP + lane][next(self.turns)]
+
+    def were_in_step(self):
+        offers, self.offers = self.offers, {}
+        return all(len(words) == len(offers[thread - thread % WARP]) for thread, words in offers.items())
+
+
 class _StandIn:
     def __init__(self):
         self.sources, self.kernels, self.streams = {}, [None], {}
@@ -98,6 +148,8 @@ class _StandIn:
 
     def cuLibraryLoadData(self, library, code, *options):
         text = re.sub(r"call i32 @llvm\.nvvm\.read\.ptx\.sreg\.(\w+)\.x\(\)", r"add i32 %\1, 0", self.sources[code])
+        text = re.sub(r"declare \w+ @llvm\.nvvm\.(rcp|sqrt).*", "", text) + _APPROXIMATIONS
+        text = re.sub(r"@llvm\.nvvm\.(?=rcp|sqrt|shfl)", "@", text)
         text = text.replace("ptx_kernel void @replicates(", "void @main(i32 %ctaid, i32 %tid, ").replace("@__nv_", "@")
         count = len(re.findall(rb"\.param \.[ub]64 .*replicates_param_", code))
         library._obj.value = len(self.kernels)
@@ -115,13 +167,22 @@ class _StandIn:
         values = [ctypes.c_uint64.from_address(address).value for address in parameters]
         watched = memory[: len(memory) * (len(memory) <= _MOST_WATCHED)]
         written = np.zeros(len(watched), bool)
+        untouched = memory.copy()
+        for number in range(blocks * threads):
+            _shuffles.rehearse(number)
+            function(*divmod(number, threads), *values)
+        memory[:] = untouched
         for number in reversed(range(blocks * threads)):
+            _shuffles.perform(number)
             before = watched.copy()
             function(*divmod(number, threads), *values)
             changed = watched != before
             assert not (changed & written).any(), "two threads wrote to one place"
             written |= changed
+        assert _shuffles.were_in_step(), "the threads of a warp made different shuffles"
         return 0
 
 
-_stand_in = _StandIn()
+_shuffles, _stand_in = _Shuffles(), _StandIn()
+_shuffle = ctypes.CFUNCTYPE(*[ctypes.c_uint32] * 5)(_shuffles.shuffle)
+llvm.add_symbol("shfl.sync.idx.i32", ctypes.cast(_shuffle, ctypes.c_void_p).value)

@@ -11,8 +11,7 @@ from ppjax.core import machine, subsets, trees
 from ppjax.core.errors import PPJaxError, unknown
 from ppjax.core.recent import Recent
 from ppjax.engine.outline import Outline
-from ppjax.kernel.arrays import UNROLLED
-from ppjax.kernel.ir import Unsupported
+from ppjax.kernel.ir import UNROLLED, Unsupported
 from ppjax.kernel.memory import WARP
 from ppjax.model.agents.protocol import Population
 from ppjax.model.experiment import Experiment
@@ -152,7 +151,6 @@ def kernel_layout(needs: Footprint, replicates: int, workers: int = 1) -> Layout
 
 
 def thread_layout(needs: Footprint, replicates: int, devices: int = 1) -> Layout:
-    """Noise is drawn step by step, and so stays in registers."""
     warps = _even_share(math.ceil(replicates / WARP), max(_on_card(_bytes_on_card(needs)) // WARP, 1), devices)
     return Layout(WARP * warps, 1, WARP, needs.scattered, threads=True)
 

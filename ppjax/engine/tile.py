@@ -10,7 +10,7 @@ from jax import lax
 from ppjax.core import rows
 from ppjax.core.trees import Array, PyTree
 from ppjax.engine.layout import Layout
-from ppjax.engine.loop import run_until
+from ppjax.engine.loop import run_in_warp, run_until
 from ppjax.engine.unrolling import run_unrolled
 from ppjax.kernel.mapping import update_each
 from ppjax.kernel.packing import pack, unpack
@@ -44,9 +44,12 @@ class Tile:
         return jax.vmap(self.replicate.save, (0, None))(unpack(state), k)
 
     def run_until(self, state: PyTree, done: Array, stop: Array) -> PyTree:
+        if self.layout.threads:
+            one = functools.partial(run_in_warp, self.replicate, done, stop)
+            return update_each(one, self.layout.lanes, self.roots, state, threads=True)
         one = functools.partial(run_until, self.replicate, self.layout.block, done, stop)
         if self.layout.lanes:
-            return update_each(one, self.layout.lanes, self.roots, state, self.layout.threads)
+            return update_each(one, self.layout.lanes, self.roots, state)
         if self.layout.unrolled and (unrolled := run_unrolled(self, state, done, stop)) is not None:
             return unrolled
         return jax.vmap(one)(self.roots, state)

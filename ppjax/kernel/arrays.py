@@ -12,10 +12,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 
-from ppjax.kernel.ir import Builder, Index, Position, Value, deepest
+from ppjax.kernel.ir import UNROLLED, Builder, Index, Position, Value, deepest
 from ppjax.kernel.memory import Buffer, Order
-
-UNROLLED = 40  # the most entries that are spelt out, rather than looped over
 
 
 class Array:
@@ -68,7 +66,7 @@ class Array:
 
     @property
     def is_small(self) -> bool:
-        return self.size <= UNROLLED
+        return self.size <= self.builder.unrolled
 
     @property
     def is_uniform(self) -> bool:
@@ -97,8 +95,8 @@ def ancestry(arrays: Iterable[Array], short_of: Array | None = None) -> dict[Arr
     return found
 
 
-def looped_axes(shape: Sequence[int]) -> int:
-    return next(axes for axes in range(len(shape) + 1) if math.prod(shape[axes:]) <= UNROLLED)
+def looped_axes(shape: Sequence[int], unrolled: int = UNROLLED) -> int:
+    return next(axes for axes in range(len(shape) + 1) if math.prod(shape[axes:]) <= unrolled)
 
 
 def best_order(shape: Sequence[int], lanes: int, varying: bool, is_table: bool) -> Order:
@@ -112,7 +110,7 @@ def best_order(shape: Sequence[int], lanes: int, varying: bool, is_table: bool) 
 @contextlib.contextmanager
 def every_index(builder: Builder, shape: Sequence[int], looped: int = 0) -> Iterator[list[Index]]:
     """Open loops over the first axes, at least `looped` of them, and give the indices that the last ones spell out."""
-    axes = max(looped_axes(shape), looped)
+    axes = max(looped_axes(shape, builder.unrolled), looped)
     with contextlib.ExitStack() as loops:
         outer: list[Position] = [loops.enter_context(builder.loop(size)) if size > 1 else 0 for size in shape[:axes]]
         yield [(*outer, *inner) for inner in itertools.product(*map(range, shape[axes:]))]

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -22,14 +23,16 @@ from ppjax.kernel.threads import BLOCK
 
 MOST_SCRATCH = 1 << 30  # bytes; past this, fewer threads take the replicates in turns
 
-_OLDEST_CARD = "sm_60"  # the driver compiles its PTX for any later one
+_OLDEST_CARD, _OLDEST_PTX = "sm_60", "+ptx60"  # the driver compiles that for any later card
 
 
 def ptx(module: Module) -> str:
     library = _libdevice() if "@__nv_" in module.text else b""
     with native.lock:
-        target = native.machine("nvptx64-nvidia-cuda", _OLDEST_CARD)
-        return target.emit_assembly(native.optimised(module.text, target, library=library))
+        target = native.machine("nvptx64-nvidia-cuda", _OLDEST_CARD, _OLDEST_PTX)
+        text = target.emit_assembly(native.optimised(module.text, target, library=library))
+    # The driver fuses only what names no rounding. It may unroll a loop first, and then a pause would change the bits.
+    return re.sub(r"\b(add|sub|mul)(?=\.f(32|64)\b)", r"\1.rn", text)
 
 
 def call(module: Module, replicates: int, shared: Sequence[Array], own: Sequence[Array], updated: int) -> list[Array]:

@@ -180,6 +180,8 @@ def _in_total_order(compare: Function) -> Function:
     return lambda a, b: compare(rank(a), rank(b))
 
 
+WITH_MODERATE_DIVISORS = "logistic", "tanh", "log"  # between 1/2 and 2⁶⁰, whatever the argument
+
 FUNCTIONS: dict[str, Any] = {
     **{it.__name__: _in_float64(it) for it in (exp, expm1, tanh, logistic, log1p, erf, erfc, erf_inv, digamma)},
     **{f"{it.__name__}_to": _in_total_order(it) for it in (lax.lt, lax.le, lax.eq)},

@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
 
-from ppjax.kernel.arrays import UNROLLED, Array, ancestry, best_order, fill, fill_in_place, in_place
+from ppjax.kernel.arrays import Array, ancestry, best_order, fill, fill_in_place, in_place
 from ppjax.kernel.ir import Builder, Index, Unsupported, Value
 from ppjax.kernel.memory import Buffer, Order
 from ppjax.kernel.steps import Body, Variable, Variation
@@ -73,7 +73,7 @@ class Frame:
             return array
         kept = {axis for axis, size in zip(axes, array.shape, strict=True) if size > 1}
         kept -= {axes[axis] for axis in array.repeated}
-        looped = [axis for axis, size in enumerate(shape) if size > UNROLLED and axis not in kept]
+        looped = [axis for axis, size in enumerate(shape) if size > self.builder.unrolled and axis not in kept]
         if kept and looped and not (array.is_small and max(kept) < looped[0]):
             self.settle(array)  # or a loop would work it out at every turn
 
@@ -90,7 +90,7 @@ class Frame:
         return buffer
 
     def order(self, like: Variable | Array, varying: bool) -> Order:
-        is_large = math.prod(like.shape) > UNROLLED
+        is_large = math.prod(like.shape) > self.builder.unrolled
         is_table = is_large and (like.shape, like.dtype) in self.variation.scattered
         if self.builder.threads:
             return Order.INTERLEAVED if is_large and not is_table else Order.SHARED

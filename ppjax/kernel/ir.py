@@ -9,6 +9,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+UNROLLED = 40  # the most entries of an array that are spelt out, rather than looped over
+
+_UNROLLED_IN_THREADS = 64  # more overflow a thread's registers; but up to there, any other memory is far slower
 _MOST_INSTRUCTIONS = 60_000  # LLVM takes seconds over more
 
 BOOL, INDEX = np.dtype(bool), np.dtype(np.int64)
@@ -56,6 +59,7 @@ class Builder:
     def __init__(self, lanes: int, threads: bool = False) -> None:
         self.lanes, self.threads, self.numbers = lanes, threads, itertools.count()
         self.vectorises = lanes == 1 and not threads  # whether LLVM is to fill its vectors along the arrays
+        self.unrolled = _UNROLLED_IN_THREADS if threads else UNROLLED
         self.scope = self.root = Scope()
         self.entry: list[str] = []  # stack allocations
         self.globals: set[str] = set()

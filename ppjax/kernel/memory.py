@@ -13,7 +13,6 @@ from ppjax.kernel.ir import BOOL, Builder, Index, Position, Scope, Value, scalar
 WARP = 32  # threads that a GPU runs in step
 
 _MOST_ON_STACK = 4096  # bytes of one array. LLVM keeps it in registers if every index is known
-_MOST_ON_THREADS_STACK = 320  # the driver sets that aside for every thread that the card can hold
 _CACHED = 1 << 20  # bytes of a table, up to which a prefetch costs more than it saves
 _PIECE = 4  # entries of a row that a lane loads at once
 
@@ -61,7 +60,8 @@ class Buffer:
     def allocate(cls, builder: Builder, shape: tuple[int, ...], dtype: np.dtype, order: Order) -> "Buffer":
         room = padded(shape) if order is Order.LANES_FIRST else shape
         size = math.prod(room) * dtype.itemsize * (builder.lanes if order.varies else 1)
-        if order is not Order.INTERLEAVED and size <= (_MOST_ON_THREADS_STACK if builder.threads else _MOST_ON_STACK):
+        # A GPU's driver sets a stack aside for every thread that the card can hold.
+        if math.prod(room) <= builder.unrolled if builder.threads else size <= _MOST_ON_STACK:
             return cls(builder, builder.stack(f"[{max(size, 1)} x i8]"), shape, dtype, order, room)
         name, offset = builder.name("s"), builder.scratch_bytes
         builder.entry.append(f"{name} = getelementptr inbounds i8, ptr %scratch, i64 {offset}")

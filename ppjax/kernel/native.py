@@ -8,12 +8,12 @@ import llvmlite.binding as llvm
 lock = threading.Lock()  # LLVM's context is shared
 
 
-def machine(triple: str = "", cpu: str = "") -> Any:
+def machine(triple: str = "", cpu: str = "", features: str = "") -> Any:
     """By default, this one."""
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     target = llvm.Target.from_triple(triple or llvm.get_process_triple())
-    features = "" if cpu else llvm.get_host_cpu_features().flatten()
+    features = features if cpu else llvm.get_host_cpu_features().flatten()
     return target.create_target_machine(cpu or llvm.get_host_cpu_name(), features, opt=2, jit=True)
 
 

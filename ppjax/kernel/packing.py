@@ -10,7 +10,8 @@ import numpy as np
 from ppjax.core import trees
 from ppjax.core.trees import Array, PyTree
 from ppjax.kernel import cpu
-from ppjax.kernel.arrays import UNROLLED, best_order
+from ppjax.kernel.arrays import best_order
+from ppjax.kernel.ir import UNROLLED
 from ppjax.kernel.memory import Order, padded
 
 _HUGE = 4 << 20  # bytes of a table, from which finding its pages costs more than reading its rows

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from ppjax.kernel import elementary
+from ppjax.kernel import approximate, elementary
 from ppjax.kernel.ir import BOOL, Builder, Unsupported, Value, scalar_type
 from ppjax.kernel.steps import Body, flatten
 
@@ -45,6 +45,8 @@ def apply(builder: Builder, name: str, params: dict[str, Any], dtype: np.dtype, 
             return builder.binary(_INSTRUCTIONS[name][kind], a, b)
         case _ if name in _COMPARISONS:
             return builder.compare(_COMPARISONS[name][kind], a, b)
+        case "sqrt" if builder.threads and dtype.itemsize == 4:
+            return approximate.sqrt(builder, a)
         case _ if name in _INTRINSICS:
             return builder.intrinsic(_INTRINSICS[name][kind], *values)
         case _ if name in _SHIFTS:
@@ -72,7 +74,8 @@ def apply(builder: Builder, name: str, params: dict[str, Any], dtype: np.dtype, 
         case "round":
             return builder.intrinsic("roundeven" if params["rounding_method"] else "round", a)
     options = tuple((key, params[key]) for key in ("y",) if key in params)
-    return _spell_out(builder, _traced(elementary.FUNCTIONS[name], options, *(it.dtype for it in values)), values)
+    body = _traced(elementary.FUNCTIONS[name], options, *(it.dtype for it in values))
+    return _spell_out(builder, body, values, builder.threads and name in elementary.WITH_MODERATE_DIVISORS)
 
 
 def convert(builder: Builder, value: Value, dtype: np.dtype) -> Value:
@@ -143,7 +146,7 @@ def _traced(function: Callable[..., Any], options: tuple[tuple[str, Any], ...], 
         return flatten(jax.make_jaxpr(functools.partial(function, **dict(options)))(*operands))
 
 
-def _spell_out(builder: Builder, body: Body, inputs: tuple[Value, ...]) -> Value:
+def _spell_out(builder: Builder, body: Body, inputs: tuple[Value, ...], divides_quickly: bool) -> Value:
     values = dict(zip(body.inputs, inputs, strict=True))
     for step in body.steps:
         if step.name not in NAMES:
@@ -151,6 +154,9 @@ def _spell_out(builder: Builder, body: Body, inputs: tuple[Value, ...]) -> Value
         operands = (
             values[it] if it.constant is None else builder.constant(it.constant, it.dtype) for it in step.inputs
         )
-        values[step.outputs[0]] = apply(builder, step.name, step.params, step.outputs[0].dtype, *operands)
+        if divides_quickly and step.name == "div":
+            values[step.outputs[0]] = approximate.divide(builder, *operands)
+        else:
+            values[step.outputs[0]] = apply(builder, step.name, step.params, step.outputs[0].dtype, *operands)
     (result,) = body.outputs
     return values[result] if result.constant is None else builder.constant(result.constant, result.dtype)

@@ -97,8 +97,10 @@ def _lower(equation: JaxprEqn, inputs: list[Variable], steps: list[Step]) -> lis
     name, params = equation.primitive.name, dict(equation.params)
     if name in _IDENTITIES:
         return inputs
-    if name == "jit" and params["name"] == hints.PREFETCH:
-        steps.append(Step("prefetch", {}, inputs, [variable(it.aval) for it in equation.outvars], []))
+    if name == "jit" and params["name"] in (hints.PREFETCH, hints.ACROSS_WARP):
+        steps.append(
+            Step(params["name"].removeprefix("ppjax_"), {}, inputs, [variable(it.aval) for it in equation.outvars], [])
+        )
         return steps[-1].outputs
     if name == "jit" and params["name"] == hints.IN_KERNEL:
         return [_constant(equation.outvars[0].aval, True)]

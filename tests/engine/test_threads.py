@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import ppjax as pp
+from ppjax.core.random import as_key
 from ppjax.presets.learners import LEARNERS
 from tests.engine.test_engines import OWN
 from tests.gpu import assemble, on_gpu
@@ -39,6 +40,27 @@ def test_the_threads_agree_with_the_scan_and_their_ptx_assembles(case, record_pr
         registers, spilt = assemble(launches[0].ptx, architecture)
         record_property("ptx", (case, architecture, registers, spilt))
         assert not spilt or name not in ("gaussian", "svm", "credit")
+
+
+def halving(k):
+    """A step size that takes a table, a branch, a key and an open loop to work out."""
+    halvings = jax.lax.while_loop(lambda n: 2**n < k, lambda n: n + 1, 0)
+    jitter = jax.random.uniform(jax.random.fold_in(as_key(jnp.uint64(1)), k), dtype=float)
+    return jnp.array([0.5, 0.2, 0.3])[k % 3] * jax.lax.cond(k < 60, lambda: 1.0, lambda: jitter) / halvings
+
+
+def test_a_warp_shares_what_follows_from_the_step_wherever_the_run_pauses():
+    experiment = population(active=4, target=None).replace(learner=pp.SA(halving))
+
+    def ends(engine, save_at):
+        options = {"start": 29, "steps": 130, "replicates": 40, "metrics": "theta"}
+        return pp.simulate(experiment, 0, engine=engine, save_at=save_at, **options).values["theta"][-1]
+
+    with on_gpu() as launches:
+        unbroken, paused = ends("kernel", []), ends("kernel", [31, 32, 33, 64, 101])
+    assert "shfl.sync" in launches[0].ptx
+    np.testing.assert_array_equal(paused, unbroken)
+    np.testing.assert_allclose(unbroken, ends("scan", []), rtol=1e-9)
 
 
 def test_on_a_gpu_the_kernel_has_to_be_asked_for():

@@ -1,5 +1,7 @@
 """The kernel with a thread for each replicate: its memory, its launches, and its PTX."""
 
+import re
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -8,6 +10,7 @@ import pytest
 import ppjax as pp
 from ppjax.core import rows
 from ppjax.kernel import cuda, driver, scalars
+from ppjax.kernel.hints import across_warp
 from ppjax.kernel.mapping import update_each
 from ppjax.kernel.memory import WARP
 from ppjax.kernel.packing import pack, unpack
@@ -20,15 +23,15 @@ pytestmark = pytest.mark.usefixtures("x64")
 def move(weights, who, state):
     """It writes some rows of one array and all of another, and needs scratch space of both kinds."""
     table, swept = state
-    marks = jnp.zeros(50).at[who].add(1.0)
+    marks = jnp.zeros(70).at[who].add(1.0)
     table = rows.scatter(table, who, rows.take(table, who) @ weights + marks[who[0]])
-    return table, jnp.cumsum(swept)[::-1] / 50 + marks * weights[0, 0]
+    return table, jnp.cumsum(swept)[::-1] / 70 + marks * weights[0, 0]
 
 
 def inputs(*leading):
     rng = np.random.default_rng(0)
-    who = rng.permuted(np.broadcast_to(np.arange(50), (*leading, 50)), axis=-1)[..., :2]
-    return who, (rng.normal(size=(*leading, 50, 3)), rng.normal(size=(*leading, 50)))
+    who = rng.permuted(np.broadcast_to(np.arange(70), (*leading, 70)), axis=-1)[..., :2]
+    return who, (rng.normal(size=(*leading, 70, 3)), rng.normal(size=(*leading, 70)))
 
 
 def in_threads(weights, who, state, scattered=True):
@@ -64,6 +67,24 @@ def test_any_vmap_is_one_launch():
     with on_gpu() as launches:
         assert_close(nested(in_threads), nested(in_jax))
     assert [launch.threads for launch in launches] == [3 * 2 * WARP]
+
+
+@pytest.mark.parametrize("dtype", ["bool", "int8", "uint32", "int64", "float32", "float64"])
+def test_a_thread_reads_the_entry_that_another_worked_out(dtype):
+    def read(at):
+        table = ((jnp.arange(WARP) - 9) * (7 + 2.0**-40)).astype(dtype)
+        return rows.row(across_warp(table[:, None]), at)
+
+    at = np.random.default_rng(0).integers(WARP, size=2 * WARP)
+    with on_gpu() as launches:
+        np.testing.assert_array_equal(in_kernel(read, "threads", at), jax.vmap(read)(at))
+    assert "shfl.sync" in launches[0].ptx
+
+
+def test_the_ptx_leaves_the_driver_nothing_to_fuse():
+    with on_gpu() as launches:
+        in_kernel(lambda x: (x * x, x + 3), "threads", np.ones(WARP))
+    assert set(re.findall(r"\b(?:add|mul)\S*\.f64", launches[0].ptx)) == {"add.rn.f64", "mul.rn.f64"}
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])

@@ -38,11 +38,15 @@ def everywhere(dtype):
 
 
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])
-@pytest.mark.parametrize("function", REFERENCES, ids=lambda it: it.__name__)
+@pytest.mark.parametrize(
+    ("function", "lanes"),
+    [(it, LANES) for it in REFERENCES] + [(it, "threads") for it in (lax.log, lax.tanh, lax.logistic, lax.rsqrt)],
+    ids=lambda it: getattr(it, "__name__", it),
+)
 @np.errstate(all="ignore")
-def test_within_a_few_ulp_over_the_whole_range(function, dtype):
+def test_within_a_few_ulp_over_the_whole_range(function, lanes, dtype):
     x, tiny = everywhere(dtype), np.finfo(dtype).tiny
-    ours, truth = np.asarray(in_kernel(function, LANES, x)), REFERENCES[function](x.astype(float)).astype(dtype)
+    ours, truth = np.asarray(in_kernel(function, lanes, x)), REFERENCES[function](x.astype(float)).astype(dtype)
     plain = np.isfinite(truth) & (np.abs(truth) > 2 * tiny)
     assert (np.abs(ours - truth) / np.spacing(np.abs(truth)))[plain].max() <= 6
     np.testing.assert_allclose(ours[~plain], truth[~plain], rtol=0, atol=2 * tiny)

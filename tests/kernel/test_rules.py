@@ -74,7 +74,7 @@ def test_arithmetic_on_every_pair_of_awkward_values(dtype):
     assert_as_jax(lambda a, b: [f(a, b) for f in binary] + [f(a) for f in unary], a, b, rtol=0)
 
 
-@pytest.mark.parametrize("shape", [(2, 3), (7, 9), (3, 50), (50, 3)], ids=str)
+@pytest.mark.parametrize("shape", [(2, 3), (8, 9), (3, 70), (70, 3)], ids=str)
 @pytest.mark.sampled
 def test_shapes_and_reductions_spelt_out_and_looped(shape):
     def function(x):
@@ -101,7 +101,7 @@ def test_sorting_and_choosing_among_ties_and_nans():
 
 
 @pytest.mark.parametrize("dtype", ["float64", "float32", "int16", "bool"])
-@pytest.mark.parametrize("shape", [(5, 3), (30, 1), (30, 2), (30, 7), (6, 45)], ids=str)
+@pytest.mark.parametrize("shape", [(5, 3), (30, 1), (30, 3), (30, 7), (6, 65)], ids=str)
 @pytest.mark.sampled
 def test_an_index_out_of_range_does_what_jax_does(shape, dtype):
     def function(x, i, huge):
@@ -126,7 +126,7 @@ def test_an_index_out_of_range_does_what_jax_does(shape, dtype):
     )
 
 
-@pytest.mark.parametrize("size", [3, 60])
+@pytest.mark.parametrize("size", [3, 70])
 def test_loops_and_branches_in_which_lanes_disagree(size):
     def function(x, n):
         def turn(carry):
@@ -183,7 +183,7 @@ def test_the_samplers_draw_what_they_do_in_jax(kind):
         key = jax.random.key(seed) if kind == "threefry" else pp.random.as_key(seed.astype(jnp.uint64))
         a, b = jax.random.split(jax.random.fold_in(key, seed))
         return [
-            *(jax.random.normal(a, (50,)), jax.random.uniform(b, (), jnp.float32), jax.random.randint(a, (2,), -3, 9)),
+            *(jax.random.normal(a, (70,)), jax.random.uniform(b, (), jnp.float32), jax.random.randint(a, (2,), -3, 9)),
             *(jax.random.permutation(a, 5), jax.random.categorical(b, jnp.arange(3.0)), jax.random.gamma(a, 0.7)),
             jax.random.poisson(pp.random.stock_key(b), 3.0 * seed),
         ]
@@ -201,7 +201,7 @@ MOVES = {
 }
 
 
-@pytest.mark.parametrize("shape", [(14, 3), (50, 3), (50, 45), (5, 45)], ids=str)
+@pytest.mark.parametrize("shape", [(14, 3), (70, 3), (70, 65), (5, 65)], ids=str)
 @pytest.mark.parametrize("move", MOVES)
 @pytest.mark.sampled
 def test_rows_that_are_rewritten_in_place_read_only_old_values(move, shape):

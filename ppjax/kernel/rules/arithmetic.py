@@ -3,7 +3,7 @@
 import numpy as np
 
 from ppjax.kernel import scalars
-from ppjax.kernel.arrays import UNROLLED, Array
+from ppjax.kernel.arrays import Array
 from ppjax.kernel.frame import Frame, rule
 from ppjax.kernel.ir import Index, Value
 from ppjax.kernel.steps import Step
@@ -24,7 +24,7 @@ def _entry_by_entry(frame: Frame, step: Step, *operands: Array) -> Array:
     repeated = set.intersection(*(array.repeated for array in arrays))
     shape = [1 if axis in repeated else size for axis, size in enumerate(result.shape)]
     made = Array(frame.builder, shape, result.dtype, entry, arrays)
-    if step.name in _SLOW and UNROLLED < made.size <= _MOST_STAGED and not frame.builder.threads:
+    if step.name in _SLOW and not made.is_small and made.size <= _MOST_STAGED and not frame.builder.threads:
         frame.settle(made)
     return frame.spread(made, result.shape)
 

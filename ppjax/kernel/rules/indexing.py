@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from jax.lax import GatherScatterMode
 
 from ppjax.kernel import scalars
-from ppjax.kernel.arrays import UNROLLED, Array, ancestry, every_index
+from ppjax.kernel.arrays import Array, ancestry, every_index
 from ppjax.kernel.frame import Frame, rule
 from ppjax.kernel.ir import INDEX, Builder, Index, Position, Unsupported, Value
 from ppjax.kernel.memory import Buffer
@@ -93,7 +93,7 @@ def _gather(frame: Frame, step: Step, operand: Array, indices: Array) -> Array:
         filling = builder.constant(step.params["fill_value"], result.dtype)
         return builder.select(_is_inside(builder, starts, operand.shape, sizes), value, filling)
 
-    if is_view := builder.lanes == 1 and sizes[-1] > UNROLLED:  # long rows are as cheap to read where they are
+    if is_view := builder.lanes == 1 and sizes[-1] > builder.unrolled:  # long rows are as cheap to read where they are
         frame.settle(indices)
     return frame.array(result, entry, operand, indices, view=is_view)
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ppjax.kernel import scalars
-from ppjax.kernel.arrays import UNROLLED, Array, every_index
+from ppjax.kernel.arrays import Array, every_index
 from ppjax.kernel.frame import Frame, rule
 from ppjax.kernel.ir import BOOL, Builder, Index, Value
 from ppjax.kernel.memory import Buffer, Order
@@ -72,9 +72,9 @@ def _reduced(frame: Frame, operation: str, operand: Array, axes: Sequence[int], 
             totals.store((at, _accumulate(builder, operation, total, term)) for at, total, term in terms)
         return Array.stored(totals)
 
-    if math.prod(lengths) <= UNROLLED:
+    if math.prod(lengths) <= builder.unrolled:
         return frame.array(result, lambda index: combine(index, list(itertools.product(*map(range, lengths)))), operand)
-    if math.prod(result.shape) > UNROLLED:
+    if math.prod(result.shape) > builder.unrolled:
         return frame.array(result, lambda index: in_a_loop([index], ())[()], operand)
     frame.share(operand)
     totals = in_a_loop(list(itertools.product(*map(range, result.shape))), result.shape)
