@@ -75,13 +75,15 @@ def explain(ending: Ending, experiment: Callable[[], Experiment]) -> Iterator[st
         # A bias of half the spread counts. By chance, gap/spread is about χ²/count, or more if count is small.
         is_biased = gap > spread * (0.25 + 20 / (count := len(ends[own])) + 150 / count**2)
         where = f"{trees.in_words(reached)}, and not at the target {trees.in_words(points[number])}"
-        if is_biased and _has_levelled(result.steps, errors[:, own], gap, spread):
+        # The spread may have fallen like 1/k, but past the size of the gap that would also hide a gap that is closing.
+        fallen = np.minimum(1.5 * spread * (result.steps[-1] / np.maximum(result.steps, 1) - 1), gap)
+        if is_biased and _has_levelled(result.steps, errors[:, own], gap + spread, fallen):
             yield (solution and _another_limit(experiment().problem, solution, gap)) or (
                 f"the error levels off at {gap + spread:.3g}, as θ settles near {where}"
             )
         elif (
             count >= _FEWEST_FOR_SPREAD
-            and _has_levelled(result.steps, errors[:, own], gap + spread, 0)
+            and _has_levelled(result.steps, errors[:, own], gap + spread, 0 * fallen)
             and _cools(experiment(), result)
         ):
             yield (
@@ -90,17 +92,16 @@ def explain(ending: Ending, experiment: Callable[[], Experiment]) -> Iterator[st
             )
 
 
-def _has_levelled(steps: np.ndarray, errors: np.ndarray, level: float, noise: float) -> bool:
-    """Whether the error has moved, and has since been at `level` for a decade, but for `noise` that may have fallen."""
+def _has_levelled(steps: np.ndarray, errors: np.ndarray, level: float, fallen: np.ndarray) -> bool:
+    """Whether the error has moved, and has since been at `level` for a decade, or above it by each save's `fallen`."""
     since = np.flatnonzero((steps > steps[0]) & (steps <= steps[-1] / 10))
     if not len(since):
         return False
 
     def is_level(save: int) -> bool:
         mean, stderr = errors[save].mean(), errors[save].std() / errors.shape[1] ** 0.5
-        doubt = min(3 * stderr, level / 2 + 10 * noise)
-        high = _LEVEL * level + 1.5 * noise * min(steps[-1] / steps[save], 10)
-        return mean + doubt >= level / _LEVEL and mean - doubt <= high
+        doubt = min(3 * stderr, level / 2)
+        return mean + doubt >= level / _LEVEL and mean - doubt <= _LEVEL * level + fallen[save]
 
     if not all(map(is_level, range(since[-1], len(steps)))):
         return False

@@ -109,3 +109,10 @@ def test_a_curve_that_levels_off_gives_the_point_reached_and_a_slow_or_noisy_one
         run(pp.presets.linear(learner="pathwise", theta0=3), steps=5000)
     for settings in {"c0": 0.2, "c1": 1}, {"c0": 1e-3}, {"step_size": 0.1}:
         assert not run(pp.presets.linear(**settings), steps=5000, replicates=8).notes
+
+
+@pytest.mark.parametrize(("preset", "steps"), [("svm", 20), ("svm", 100), ("mixture", 100)])
+def test_a_short_run_that_is_still_on_its_way_is_not_said_to_level_off(preset, steps):
+    short, long = (run(getattr(pp.presets, preset)(), steps=it, replicates=200) for it in (steps, 30 * steps))
+    assert long.mse[-1] < short.mse[-1] / 5
+    assert not short.notes
