@@ -1,7 +1,7 @@
 """The built-in metrics, and asking for metrics by name."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any, TypeAlias
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -18,7 +18,7 @@ from ppjax.core.trees import Array, PyTree
 from ppjax.model import risk as expected
 from ppjax.model.experiment import Experiment
 
-Metrics: TypeAlias = str | Iterable[str] | Mapping[str, str | Metric | Running | WithOptimum]
+type Metrics = str | Iterable[str] | Mapping[str, str | Metric | Running | WithOptimum]
 
 
 def weighted_average(metric: Metric) -> Running:

@@ -4,7 +4,7 @@ import dataclasses
 import html
 import itertools
 from collections.abc import Callable, Iterable, Mapping
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
@@ -18,7 +18,7 @@ from ppjax.core.trees import ArrayLike, PyTree, is_traced, widened
 if TYPE_CHECKING:
     import pandas as pd
 
-Swept: TypeAlias = str | int | float
+type Swept = str | int | float
 
 
 def _static(default: Any) -> Any:
@@ -202,7 +202,7 @@ class Result:
         with np.errstate(invalid="ignore"):
             return statistics.estimate(self._values(metric) - reference, self.finite.ndim - 1)
 
-    def select(self, **point: Swept) -> "Result":
+    def select(self, **point: Swept) -> Result:
         """Take part of a sweep.
 
         Args:
@@ -220,7 +220,7 @@ class Result:
         rest = tuple((key, values) for key, values in self.axes if key not in point)
         return dataclasses.replace(jax.tree.map(lambda leaf: leaf[index], self), axes=rest)
 
-    def to_frame(self, quantiles: Iterable[float] = ()) -> "pd.DataFrame":
+    def to_frame(self, quantiles: Iterable[float] = ()) -> pd.DataFrame:
         """The table in `summary.csv`: a row for each sweep point and step, and columns for each metric's entries."""
         import pandas as pd  # slow to import
 

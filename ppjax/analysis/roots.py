@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -34,7 +34,7 @@ _REFUSAL = (
     "a wrong derivative of its solution; pp.gradient takes paired differences instead"
 )
 
-Residual: TypeAlias = Callable[[Quadrature, Array, Any], Array]  # of the rules, θ as a vector, and a width
+type Residual = Callable[[Quadrature, Array, Any], Array]  # of the rules, θ as a vector, and a width
 
 
 class Solution(NamedTuple):

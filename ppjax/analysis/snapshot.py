@@ -1,7 +1,7 @@
 """What a metric is: a function of a snapshot of one replicate."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -61,7 +61,7 @@ class Snapshot(NamedTuple):
             lambda each: jnp.average(each, 0, nodes.shares if weighted else None), jax.vmap(function)(*args)
         )
 
-    def pooled(self) -> "Snapshot":
+    def pooled(self) -> Snapshot:
         """With a `Split` population put together again."""
         problem = self.experiment.problem
         if not isinstance(split := problem.agents, Split):
@@ -76,7 +76,7 @@ class Snapshot(NamedTuple):
         return quantity(problem, expected.quadrature(problem, _SAMPLES, rough), *(thetas or [self.theta]))
 
 
-Metric: TypeAlias = Callable[[Snapshot], PyTree]
+type Metric = Callable[[Snapshot], PyTree]
 
 
 class Running(Node):

@@ -92,7 +92,7 @@ def find(name: str, folder: Path = Path()) -> Callable[..., Experiment]:
     else:
         try:
             spec = importlib.util.find_spec(source)
-        except (ImportError, ValueError):
+        except ImportError, ValueError:
             spec = None
     if spec is None or spec.loader is None:
         raise PPJaxError(f"cannot find {source}, which should define the factory {function}")

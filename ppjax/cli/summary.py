@@ -37,16 +37,20 @@ def _in_full(result: Result, metric: str) -> list[str]:
         decades = [
             i for i, step in enumerate(result.steps[:-1]) if len(result.steps) <= 12 or str(step).strip("0") in "1"
         ]
-        rows = [[f"{result.steps[i]:,}", *map(plus_minus, mean[:, i], stderr[:, i])] for i in [*decades, -1]]
+        rows = [
+            [f"{result.steps[i]:,}", *map(plus_minus, mean[:, i], stderr[:, i], strict=True)] for i in [*decades, -1]
+        ]
         parts.append(table([[result.unit, *names], *rows], left=0))
 
-    columns = {f"after {result.steps[-1]:,} {result.unit}": list(map(plus_minus, mean[:, -1], stderr[:, -1]))}
+    columns = {
+        f"after {result.steps[-1]:,} {result.unit}": list(map(plus_minus, mean[:, -1], stderr[:, -1], strict=True))
+    }
     if result.axes:
         gap, gap_error, _, _ = (field[..., -1].ravel() for field in result.difference(metric))
-        columns["minus the first (paired)"] = ["", *map(plus_minus, gap[1:], gap_error[1:])]
+        columns["minus the first (paired)"] = ["", *map(plus_minus, gap[1:], gap_error[1:], strict=True)]
     if (result.steps >= result.steps[-1] / 10).sum() > 1:
         slope, _, low, high = map(np.ravel, result.rate(metric))
-        columns["rate, last decade [95%]"] = list(map(_rate, slope, low, high))
+        columns["rate, last decade [95%]"] = list(map(_rate, slope, low, high, strict=True))
     columns["diverged"] = [f"{count:,}" for count in result.diverged[..., -1].ravel()]
     parts.append(table([["", *columns], *list(zip(names, *columns.values(), strict=True))[:_MOST_ROWS]]))
     return parts
@@ -67,7 +71,7 @@ def _last_values(result: Result, metric: str, with_mean: bool, quantiles: Sequen
     levels = {quantile_suffix(q): statistics.quantile(values, q, 1).mean for q in quantiles}
     rows: dict[str, list[str]] = {}
     for at in shown:
-        rows |= {names[at]: list(map(_rounded, mean[:, at], stderr[:, at]))} if with_mean else {}
+        rows |= {names[at]: list(map(_rounded, mean[:, at], stderr[:, at], strict=True))} if with_mean else {}
         rows |= {names[at] + suffix: [f"{it:.4g}" for it in level[:, at]] for suffix, level in levels.items()}
     if rest := np.delete(sizes, shown).tolist():
         rows[f"{len(rest):,} more of {metric}"] = [f"within ±{max(rest):.2g}" if max(rest) else "0"] * len(mean)

@@ -1,14 +1,14 @@
 """A pytree's leaves by name, with nothing of its classes or of the order of its fields."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, TypeAlias
+from typing import Any
 from urllib.parse import quote
 
 import jax
 
 from ppjax.core.trees import PyTree
 
-Named: TypeAlias = dict[str, Any]
+type Named = dict[str, Any]
 
 
 def by_name(tree: PyTree, is_leaf: Callable[[Any], bool] | None = None) -> Named:

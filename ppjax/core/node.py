@@ -1,7 +1,6 @@
 """The base of every component: a frozen dataclass that is also a pytree."""
 
 import dataclasses
-import inspect
 import numbers
 from collections.abc import Iterable
 from typing import Any, ClassVar, Self, dataclass_transform
@@ -13,6 +12,7 @@ from jax.tree_util import GetAttrKey, Partial
 from ppjax.core import docstrings
 from ppjax.core.errors import PPJaxError
 from ppjax.core.precision import require_x64
+from ppjax.core.settings import parameters_of
 from ppjax.core.trees import PyTree, is_key
 
 
@@ -93,7 +93,7 @@ def _inherit_descriptions(cls: type[Node]) -> None:
         described = {
             name: text for base in cls.__mro__[::-1] for name, text in docstrings.arguments(base.__doc__).items()
         }
-        cls.__doc__ = docstrings.with_arguments(cls.__doc__, described, inspect.signature(cls).parameters)
+        cls.__doc__ = docstrings.with_arguments(cls.__doc__, described, parameters_of(cls))
 
 
 def _drop_closed_forms(cls: type[Node]) -> None:

@@ -3,7 +3,6 @@
 import functools
 import signal
 from collections.abc import Callable
-from typing import ParamSpec, TypeVar
 
 import jax
 import numpy as np
@@ -12,9 +11,6 @@ from jax.extend.core import get_opaque_trace_state
 from ppjax.core.errors import PPJaxError
 from ppjax.core.interrupts import stopping_on
 from ppjax.core.trees import PyTree
-
-P = ParamSpec("P")
-R = TypeVar("R")
 
 
 def under_transformation() -> bool:
@@ -37,7 +33,7 @@ def to_numpy(tree: PyTree) -> PyTree:
     return jax.tree.map(lambda x: np.array(x)[()] if isinstance(x, jax.Array) else x, tree)
 
 
-def entry_point(function: Callable[P, R]) -> Callable[P, R]:
+def entry_point[**P, R](function: Callable[P, R]) -> Callable[P, R]:
     """Run in float64 and return NumPy arrays, or tracers to a caller's own transformation."""
 
     @functools.wraps(function)

@@ -2,13 +2,9 @@
 
 import threading
 from collections import OrderedDict
-from typing import Generic, TypeVar
-
-K = TypeVar("K")
-V = TypeVar("V")
 
 
-class Recent(Generic[K, V]):
+class Recent[K, V]:
     """The `size` entries that were last used."""
 
     def __init__(self, size: int) -> None:

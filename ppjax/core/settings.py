@@ -2,7 +2,8 @@
 
 import inspect
 import re
-from collections.abc import Callable
+from annotationlib import Format, ForwardRef
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from ppjax.core.errors import PPJaxError
@@ -12,9 +13,14 @@ _WANTED = {"bool": "true or false", "int": "a whole number", "float": "a number"
 _TAKES_ANYTHING = re.compile(r"\[|any|object|list|tuple|dict|array|sequence|iterable|mapping", re.IGNORECASE)
 
 
+def parameters_of(function: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
+    """An annotation may name what is imported only for a type checker, or defined later."""
+    return inspect.signature(function, annotation_format=Format.FORWARDREF).parameters
+
+
 def interpreted(factory: Callable[..., Any], key: str, value: Any) -> Any:
     """By the key's annotation, or else its default. Arrays, tracers and other objects pass as they are."""
-    kinds, is_strict = _kinds(inspect.signature(factory).parameters.get(key))
+    kinds, is_strict = _kinds(parameters_of(factory).get(key))
     if isinstance(value, str):
         if "str" in kinds or not kinds:
             return value
@@ -35,7 +41,7 @@ def interpreted(factory: Callable[..., Any], key: str, value: Any) -> Any:
 def from_text(factory: Callable[..., Any], key: str, value: Any) -> Any:
     """The same for a file or a command line, where text is what it looks like unless the key says otherwise."""
     if isinstance(value, str):
-        kinds, _ = _kinds(inspect.signature(factory).parameters.get(key))
+        kinds, _ = _kinds(parameters_of(factory).get(key))
         value = value.strip() if kinds else _guessed(value.strip())
     return interpreted(factory, key, value)
 
@@ -64,11 +70,10 @@ def _kinds(parameter: inspect.Parameter | None) -> tuple[set[str], bool]:
     if parameter.annotation is parameter.empty:
         kinds = {type(parameter.default).__name__} & _WANTED.keys()
         return {"float"} if kinds == {"int"} else kinds, kinds == {"bool"}
-    text = (
-        parameter.annotation
-        if isinstance(parameter.annotation, str)
-        else inspect.formatannotation(parameter.annotation)
-    )
+    annotation = parameter.annotation
+    if isinstance(annotation, ForwardRef):
+        annotation = annotation.evaluate(format=Format.STRING)
+    text = annotation if isinstance(annotation, str) else inspect.formatannotation(annotation)
     if optional := re.fullmatch(r"(?:Optional|Union)\[(.*)\]", text):
         text = optional[1].replace(",", "|")
     return {member.strip() for member in text.split("|")} & _WANTED.keys(), not _TAKES_ANYTHING.search(text)

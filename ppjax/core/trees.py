@@ -3,26 +3,24 @@
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.flatten_util import ravel_pytree
-from typing_extensions import TypeAliasType
 
 from ppjax.core.errors import PPJaxError
 
-Array: TypeAlias = jax.Array
+Array = jax.Array
+type PyTree = Any  # arrays, in any nesting of tuples, lists, dictionaries and modules
 if TYPE_CHECKING:  # which cannot follow a value that is a list, then an array, and then a tracer
-    PyTree: TypeAlias = Any
-    Scalar: TypeAlias = Any
-    ArrayLike: TypeAlias = Any
-else:  # so that signatures show these names
-    PyTree = TypeAliasType("PyTree", Any)  # arrays, in any nesting of tuples, lists, dictionaries and modules
-    Scalar = TypeAliasType("Scalar", float | Array)
-    ArrayLike = TypeAliasType("ArrayLike", float | Sequence | np.ndarray | Array)
-Seed: TypeAlias = int | Array  # an integer, or a JAX key
+    type Scalar = Any
+    type ArrayLike = Any
+else:
+    type Scalar = float | Array
+    type ArrayLike = float | Sequence | np.ndarray | Array
+type Seed = int | Array  # an integer, or a JAX key
 
 
 def add(a: PyTree, b: PyTree, scale: Scalar = None) -> PyTree:

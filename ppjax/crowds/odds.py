@@ -1,7 +1,5 @@
 """Drawing one of m agents by weight, when a few weights change at a time: a tree of sums, so both take O(log m)."""
 
-from typing import TypeAlias
-
 import jax.numpy as jnp
 
 from ppjax.core import rows
@@ -10,7 +8,7 @@ from ppjax.core.trees import Array
 _FAN = 8  # a cache line
 
 # The weights in rows of `_FAN`, then the sums of those rows likewise, and so on up to a single row.
-Odds: TypeAlias = tuple[Array, ...]
+type Odds = tuple[Array, ...]
 
 
 def of(weights: Array) -> Odds:

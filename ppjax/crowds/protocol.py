@@ -1,7 +1,7 @@
 """What every kind of crowd does."""
 
 from collections.abc import Callable, Iterator
-from typing import NamedTuple, Protocol, TypeAlias
+from typing import NamedTuple, Protocol
 
 from ppjax.core.streams import Streams
 from ppjax.core.trees import Array, PyTree
@@ -9,7 +9,7 @@ from ppjax.model.agents.protocol import Context
 from ppjax.model.outline import OneAgent
 
 # Given a new value and the old one, picks what is stored. A round can then be void at no extra cost.
-Keep: TypeAlias = Callable[[PyTree, PyTree], PyTree]
+type Keep = Callable[[PyTree, PyTree], PyTree]
 
 
 class Standing(NamedTuple):

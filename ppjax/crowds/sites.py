@@ -117,7 +117,7 @@ class Sites:
                 return method(self.lone[run.first], *own)
             return jax.vmap(lambda agents, *own: method(self.make(agents), *own), out_axes=axis)(run.agents, *own)
 
-        return tuple(map(of_run, self.runs, *args))
+        return tuple(map(of_run, self.runs, *args, strict=True))
 
     def _with_streams(self, method: Callable[..., PyTree], streams: Streams, axis: int = 0) -> tuple[PyTree, ...]:
         roots = random.child(streams.root, jnp.arange(self.nodes.size))
@@ -134,4 +134,4 @@ def _joined(standings: tuple[Standing, ...] | list[Standing]) -> Standing:
 
 
 def _split(standing: Standing) -> list[Standing]:
-    return list(map(Standing, *standing))
+    return list(map(Standing, *standing, strict=True))

@@ -5,7 +5,7 @@ import functools
 import math
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -40,8 +40,8 @@ _GROUPS = 16  # of replicates in reverse mode, whose spread gives the standard e
 _VECTOR = 8  # replicates, of which each core gets a multiple
 _PILOT = 256  # replicates that show which stable points a run reaches
 
-Run: TypeAlias = Callable[..., Array]
-Size: TypeAlias = tuple[int, int, str]  # the steps, replicates and engine, which `run` holds unseen by the cache
+type Run = Callable[..., Array]
+type Size = tuple[int, int, str]  # the steps, replicates and engine, which `run` holds unseen by the cache
 
 
 class Gradient(NamedTuple):

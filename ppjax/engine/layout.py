@@ -3,7 +3,6 @@
 import dataclasses
 import math
 from collections.abc import Callable
-from typing import TypeVar
 
 import jax
 
@@ -15,8 +14,6 @@ from ppjax.kernel.ir import UNROLLED, Unsupported
 from ppjax.kernel.memory import WARP
 from ppjax.model.agents.protocol import Population
 from ppjax.model.experiment import Experiment
-
-T = TypeVar("T")
 
 ENGINES = "auto", "kernel", "scan"
 SAVES_HELD = 64  # the most that are on a device at once
@@ -112,7 +109,7 @@ def require_engine(engine: str) -> str:
     return engine
 
 
-def with_best_layout(
+def with_best_layout[T](
     attempt: Callable[[Layout], T], engine: str, outline: Outline, needs: Footprint, replicates: int, workers: int = 1
 ) -> tuple[T, str | None]:
     """`attempt(layout)`, and what prevented the kernel, if that was tried in vain."""

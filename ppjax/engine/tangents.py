@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,8 +15,8 @@ from ppjax.engine.replicate import Replicate
 from ppjax.engine.task import Task
 from ppjax.tracing import traces
 
-Inputs: TypeAlias = list[Any]  # every traced value that a replicate reads
-Pair: TypeAlias = tuple[PyTree, PyTree]  # values, and their slopes
+type Inputs = list[Any]  # every traced value that a replicate reads
+type Pair = tuple[PyTree, PyTree]  # values, and their slopes
 
 
 class Methods(NamedTuple):

@@ -25,7 +25,7 @@ class Array:
         shape: Sequence[int],
         dtype: np.dtype,
         entry: Callable[[Index], Value],
-        sources: Iterable["Array"] = (),
+        sources: Iterable[Array] = (),
         view: bool = False,
     ) -> None:
         self.builder, self.shape, self.dtype, self.entry, self.view = builder, tuple(shape), dtype, entry, view
@@ -36,14 +36,14 @@ class Array:
         self.repeated = set[int]()  # axes along which it is known not to change
 
     @classmethod
-    def stored(cls, buffer: Buffer) -> "Array":
+    def stored(cls, buffer: Buffer) -> Array:
         """What `buffer` holds now."""
         array = cls(buffer.builder, buffer.shape, buffer.dtype, NotImplemented)
         array.move_to(buffer)
         return array
 
     @classmethod
-    def constant(cls, builder: Builder, values: np.ndarray) -> "Array":
+    def constant(cls, builder: Builder, values: np.ndarray) -> Array:
         alike = values.tobytes() == np.resize(values.ravel()[:1], values.size).tobytes()
 
         def entry(index: Index) -> Value:

@@ -56,7 +56,9 @@ def _for_points(
             merged(array, is_batched, points) if is_batched or len(array) > 1 else array
             for array, is_batched in zip(shared, batched[0], strict=True)
         ]
-        results = _for_points(module, size * points, each, shared, list(map(merged, own, batched[1])), updated)
+        results = _for_points(
+            module, size * points, each, shared, list(map(merged, own, batched[1], strict=True)), updated
+        )
         return [it.reshape(size, len(it) // size, *it.shape[1:]) for it in results], [True] * updated
 
     return run(shared, own)
@@ -90,5 +92,5 @@ def _libdevice() -> bytes:
         from cuda.pathfinder import find_bitcode_lib
 
         return Path(find_bitcode_lib("device")).read_bytes()
-    except (ImportError, RuntimeError):
+    except ImportError, RuntimeError:
         raise Unsupported("a function such as sin or pow without libdevice, which the cuda extras install") from None

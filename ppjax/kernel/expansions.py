@@ -246,7 +246,8 @@ _expands("polynomial")(lambda x, *terms, **_: functools.reduce(lambda total, ter
 
 @_expands("split")
 def _split(x: Array, sizes: tuple[int, ...], axis: int) -> list[Array]:
-    return [lax.slice_in_dim(x, end - size, end, axis=axis) for size, end in zip(sizes, np.cumsum(sizes), strict=True)]
+    edges = itertools.accumulate(sizes, initial=0)
+    return [lax.slice_in_dim(x, start, end, axis=axis) for start, end in itertools.pairwise(edges)]
 
 
 @_expands("tile")

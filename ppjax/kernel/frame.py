@@ -3,14 +3,14 @@
 import itertools
 import math
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 from ppjax.kernel.arrays import Array, ancestry, best_order, fill, fill_in_place, in_place
 from ppjax.kernel.ir import Builder, Index, Unsupported, Value
 from ppjax.kernel.memory import Buffer, Order
 from ppjax.kernel.steps import Body, Variable, Variation
 
-Rule: TypeAlias = Callable[..., Any]
+type Rule = Callable[..., Any]
 
 # By primitive. A rule takes the frame, the step and its operands, and gives an array or a list of them.
 RULES: dict[str, Rule] = {}
@@ -30,7 +30,7 @@ class Frame:
         self.live: dict[Variable, Array] = {}  # those that a later step reads
         self.held: list[Array] = []  # those that this step does
 
-    def inner(self, owns: Iterable[Buffer] = ()) -> "Frame":
+    def inner(self, owns: Iterable[Buffer] = ()) -> Frame:
         return Frame(self.builder, self.variation, owns)
 
     @classmethod

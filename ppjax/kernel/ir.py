@@ -5,7 +5,7 @@ import dataclasses
 import itertools
 import struct
 from collections.abc import Iterator
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -25,7 +25,7 @@ class Unsupported(Exception):
 class Scope:
     """Straight code. A loop's or a branch's is joined to its parent's last, so the parent can grow meanwhile."""
 
-    outer: tuple["Scope", ...] = ()
+    outer: tuple[Scope, ...] = ()
     lines: list[str] = dataclasses.field(default_factory=list)
     memo: dict[Any, Any] = dataclasses.field(default_factory=dict)
 
@@ -33,7 +33,7 @@ class Scope:
     def depth(self) -> int:
         return len(self.outer)
 
-    def is_within(self, other: "Scope") -> bool:
+    def is_within(self, other: Scope) -> bool:
         return other is self or other in self.outer
 
 
@@ -45,8 +45,8 @@ class Value:
     scope: Scope
 
 
-Position: TypeAlias = int | Value
-Index: TypeAlias = tuple[Position, ...]
+type Position = int | Value
+type Index = tuple[Position, ...]
 
 
 def scalar_type(dtype: np.dtype) -> str:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import ppjax.kernel.rules  # noqa: F401
 from ppjax.kernel.frame import Frame
@@ -10,7 +10,7 @@ from ppjax.kernel.ir import INDEX, Builder, Value
 from ppjax.kernel.memory import Buffer, Order
 from ppjax.kernel.steps import Variable, Variation, flatten
 
-Packing: TypeAlias = Mapping[int, tuple[Order, tuple[int, ...]]]
+type Packing = Mapping[int, tuple[Order, tuple[int, ...]]]
 
 _ATTRIBUTES = 'noinline "prefer-vector-width"="512"'
 

@@ -53,4 +53,4 @@ def update_each(
         new = cuda.call(lower_to_threads(program, len(shared), len(old), packed), replicates, *operands)
     else:
         new = cpu.call(lower(program, len(shared), len(old), lanes, packed), lanes, replicates // lanes, *operands)
-    return jax.tree.unflatten(jax.tree.structure(state), map(trees.with_key_like, new, old))
+    return jax.tree.unflatten(jax.tree.structure(state), map(trees.with_key_like, new, old, strict=True))

@@ -57,7 +57,7 @@ class Buffer:
         self.loads: list[tuple[Index, Scope]] | None = None  # if a list: each index read, and where
 
     @classmethod
-    def allocate(cls, builder: Builder, shape: tuple[int, ...], dtype: np.dtype, order: Order) -> "Buffer":
+    def allocate(cls, builder: Builder, shape: tuple[int, ...], dtype: np.dtype, order: Order) -> Buffer:
         room = padded(shape) if order is Order.LANES_FIRST else shape
         size = math.prod(room) * dtype.itemsize * (builder.lanes if order.varies else 1)
         # A GPU's driver sets a stack aside for every thread that the card can hold.

@@ -15,7 +15,7 @@ from ppjax.kernel.expansions import expansion
 from ppjax.kernel.ir import Unsupported
 from ppjax.tracing.dataflow import scan_sizes
 
-_CALLS = {"jit": "jaxpr", "remat2": "jaxpr", "checkpoint": "jaxpr", "custom_vmap_call": "call"}
+_CALLS = {"jit": "jaxpr", "remat2": "jaxpr", "custom_vmap_call": "call"}
 _CALLS |= dict.fromkeys(["closed_call", "custom_jvp_call", "custom_vjp_call"], "call_jaxpr")
 _IDENTITIES = frozenset("copy device_put name optimization_barrier random_clone stop_gradient".split())
 
@@ -32,7 +32,7 @@ class Step(NamedTuple):
     params: dict[str, Any]
     inputs: list[Variable]
     outputs: list[Variable]
-    bodies: list["Body"]  # a loop's test and then its body, or the branches
+    bodies: list[Body]  # a loop's test and then its body, or the branches
 
 
 @dataclasses.dataclass(eq=False)

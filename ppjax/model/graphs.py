@@ -45,7 +45,7 @@ class Graph(Node):
     is_plain: bool = static()
 
     @classmethod
-    def named(cls, name: str, size: int, degree: int = 6, seed: int = 0) -> "Graph":
+    def named(cls, name: str, size: int, degree: int = 6, seed: int = 0) -> Graph:
         """Make a standard graph.
 
         Args:
@@ -60,7 +60,7 @@ class Graph(Node):
         return cls.from_edges(named_edges(name, size, degree, seed), size)
 
     @classmethod
-    def from_edges(cls, edges: ArrayLike, size: int, weights: ArrayLike = 1.0, directed: bool = False) -> "Graph":
+    def from_edges(cls, edges: ArrayLike, size: int, weights: ArrayLike = 1.0, directed: bool = False) -> Graph:
         """Make a graph from a list of its edges.
 
         Args:
@@ -87,7 +87,7 @@ class Graph(Node):
         return cls(*_in_rows(pairs[weights > 0, 0], pairs[weights > 0, 1], weights[weights > 0], size))
 
     @classmethod
-    def from_matrix(cls, matrix: ArrayLike) -> "Graph":
+    def from_matrix(cls, matrix: ArrayLike) -> Graph:
         """Make a graph from its matrix.
 
         Args:

@@ -47,7 +47,7 @@ class Groups(Node):
             )
 
     @classmethod
-    def of(cls, values: Any) -> "Groups":
+    def of(cls, values: Any) -> Groups:
         """From any value for each agent. They are sorted, as text if they are of several kinds."""
         if isinstance(values, Groups):
             return values

@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Callable
-from typing import TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +13,7 @@ from ppjax.model.problem import Problem
 from ppjax.solvers import differences
 from ppjax.tracing import dataflow, jumps
 
-Quantity: TypeAlias = Callable[[Problem, Quadrature, PyTree], PyTree]
+type Quantity = Callable[[Problem, Quadrature, PyTree], PyTree]
 
 _FEW = 32  # nodes of a quadrature, on which it is searched for jumps
 

@@ -1,7 +1,6 @@
 """Step sizes whose constants are leaves. As in optax, the argument counts finished steps: k − 1."""
 
 from collections.abc import Callable
-from typing import TypeAlias
 
 import jax.numpy as jnp
 
@@ -9,7 +8,7 @@ from ppjax.core.node import Node
 from ppjax.core.trees import Array, Scalar
 from ppjax.core.validation import require, require_non_negative
 
-StepSize: TypeAlias = Scalar | Callable[[Array], Array] | None
+type StepSize = Scalar | Callable[[Array], Array] | None
 
 
 class InverseTime(Node):

@@ -23,13 +23,13 @@ class Factor(NamedTuple):
     ranks: np.ndarray | None = None  # from 0 to 1, if its values are ordered
 
     @classmethod
-    def swept(cls, key: str, values: Sequence[Any]) -> "Factor":
+    def swept(cls, key: str, values: Sequence[Any]) -> Factor:
         is_ordered = all(type(value) in (int, float) for value in values)
         ranks = np.argsort(np.argsort(values)) / max(len(values) - 1, 1) if is_ordered else None
         return cls(key, [label({key: value}) for value in values], ranks)
 
     @classmethod
-    def of_entries(cls, kind: str, names: Sequence[str]) -> "Factor":
+    def of_entries(cls, kind: str, names: Sequence[str]) -> Factor:
         """A bare number would not say what it counts."""
         return cls(kind, [name if any(map(str.isalpha, name)) else f"{kind} {name}" for name in names])
 

@@ -1,7 +1,7 @@
 """One replicate's agents, followed in a few named features, in the table's own units."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -18,7 +18,7 @@ from ppjax.model.agents.protocol import Population
 from ppjax.model.experiment import Experiment, require_experiment
 from ppjax.model.people import Columns
 
-Experiments: TypeAlias = Experiment | Mapping[str, Experiment]
+type Experiments = Experiment | Mapping[str, Experiment]
 
 MOST_EXPERIMENTS = 6
 

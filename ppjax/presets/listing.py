@@ -2,18 +2,19 @@
 
 import inspect
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, TypeAlias
+from typing import Any
 
 from ppjax.core import docstrings
+from ppjax.core.settings import parameters_of
 from ppjax.presets.agents import AGENTS, adjust_problem
 from ppjax.presets.keys import Choice
 from ppjax.presets.learners import LEARNERS, make_learner, make_learners, of_each_player
 
-Keys: TypeAlias = Mapping[str, inspect.Parameter]
+type Keys = Mapping[str, inspect.Parameter]
 
 
 def keywords(function: Callable[..., Any]) -> dict[str, inspect.Parameter]:
-    return {name: it for name, it in inspect.signature(function).parameters.items() if it.kind is it.KEYWORD_ONLY}
+    return {name: it for name, it in parameters_of(function).items() if it.kind is it.KEYWORD_ONLY}
 
 
 PROBLEM_KEYS, LEARNER_KEYS = keywords(adjust_problem), keywords(make_learner) | keywords(make_learners)
@@ -48,7 +49,7 @@ def own_keys(name: str, docstring: str, own: Keys) -> str:
 
 def of_factory(name: str, factory: Callable[..., Any]) -> str:
     """A user's own, with whatever its docstring's `Args:` say."""
-    parameters, meanings = inspect.signature(factory).parameters, docstrings.arguments(factory.__doc__)
+    parameters, meanings = parameters_of(factory), docstrings.arguments(factory.__doc__)
     defaults = {key: None if it.default is it.empty else it.default for key, it in parameters.items()}
     return _block(f"{name}: {docstrings.summary(factory.__doc__)}", defaults, dict.fromkeys(defaults, "") | meanings)
 

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 @preset(steps=400_000, replicates=20, like=linear_model, learning=learning_after_split)
 def table(
     *,
-    data: "str | Path | pd.DataFrame | ArrayLike" = None,
+    data: str | Path | pd.DataFrame | ArrayLike = None,
     header: bool | None = None,
     sheet: str | int | None = None,
     decimal: str | None = None,

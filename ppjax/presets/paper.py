@@ -65,7 +65,7 @@ def svm(
 @preset(steps=3_000_000, replicates=20, like=linear_model)
 def credit(
     *,
-    data: "str | Path | pd.DataFrame | ArrayLike" = None,
+    data: str | Path | pd.DataFrame | ArrayLike = None,
     rows: int | None = None,
     data_seed: int = 0,
     utility: str = "quadratic",

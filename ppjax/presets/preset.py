@@ -4,7 +4,7 @@ import contextlib
 import inspect
 import logging
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, TypeAlias
+from typing import Any
 
 import jax
 import numpy as np
@@ -18,7 +18,7 @@ from ppjax.presets.learners import make_learners
 from ppjax.presets.listing import LEARNER_KEYS, PROBLEM_KEYS, keys_that_matter, keywords
 from ppjax.presets.setup import Setup
 
-Learning: TypeAlias = Mapping[str, Any] | Callable[[Mapping[str, Any]], Mapping[str, Any]]
+type Learning = Mapping[str, Any] | Callable[[Mapping[str, Any]], Mapping[str, Any]]
 
 
 class Preset:

@@ -1,7 +1,6 @@
 """Several processes, joined by `jax.distributed`. With one process, none of this does anything."""
 
 import contextlib
-import os
 from collections.abc import Iterator
 
 import jax
@@ -10,17 +9,13 @@ from jax.experimental import multihost_utils
 
 from ppjax.core.errors import PPJaxError
 
-_FOR_OPEN_MPI_5 = "jax 0.10 does not detect Open MPI 5, and newer jax needs mpi4py for it"
-
 
 def join() -> None:
     """Connect to the job's other tasks, which JAX finds through SLURM or MPI."""
     try:
         jax.distributed.initialize()
     except (ValueError, RuntimeError) as error:
-        is_open_mpi_5 = "OMPI_COMM_WORLD_SIZE" in os.environ and "OMPI_MCA_orte_hnp_uri" not in os.environ
-        advice = _FOR_OPEN_MPI_5 if is_open_mpi_5 else "start it with srun or mpirun"
-        raise PPJaxError(f"cannot join a distributed job; {advice} ({error})") from None
+        raise PPJaxError(f"cannot join a distributed job, which srun or mpirun must start: {error}") from None
 
 
 def rank() -> int:

@@ -11,7 +11,7 @@ from typing import Any
 
 from ppjax.analysis.results import label
 from ppjax.core.errors import PPJaxError, unknown, warning_once
-from ppjax.core.settings import interpreted
+from ppjax.core.settings import interpreted, parameters_of
 from ppjax.model.experiment import Experiment, require_experiment
 
 MOST_POINTS = 100_000
@@ -71,18 +71,14 @@ def factory_name(factory: Callable[..., Experiment]) -> str:
 
 def _is_never_read(factory: Callable[..., Experiment], key: str) -> bool:
     """To call a user's factory with other values might be slow or unsafe, so only its code is looked at."""
-    if (
-        not inspect.isfunction(factory)
-        or hasattr(factory, "__wrapped__")
-        or key not in inspect.signature(factory).parameters
-    ):
+    if not inspect.isfunction(factory) or hasattr(factory, "__wrapped__") or key not in parameters_of(factory):
         return False
     names = {name for step in dis.get_instructions(factory) for name in re.findall(r"\w+", step.argrepr)}
     return not names & {key, "locals", "vars", "eval"}
 
 
 def _check_keys(factory: Callable[..., Experiment], keys: list[str]) -> None:
-    parameters = inspect.signature(factory).parameters
+    parameters = parameters_of(factory)
     if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
         return
     for key in keys:

@@ -1,7 +1,6 @@
 """Choose an experiment's numbers by descending its simulated error."""
 
 import functools
-import inspect
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
@@ -13,6 +12,7 @@ from ppjax.analysis.snapshot import Metric, Running
 from ppjax.analysis.statistics import Estimate, estimate
 from ppjax.core.errors import PPJaxError
 from ppjax.core.precision import entry_point
+from ppjax.core.settings import parameters_of
 from ppjax.core.validation import require_count
 from ppjax.engine.gradient import Gradients
 from ppjax.engine.paired import quick_slope
@@ -151,7 +151,7 @@ def _whiten(decay: float) -> optax.GradientTransformation:
 
 def _current(grid: Any, name: str) -> Any:
     """A key's setting, its default, or what the experiment derived for it."""
-    experiment, parameter = grid.build(0), inspect.signature(grid.factory).parameters.get(name)
+    experiment, parameter = grid.build(0), parameters_of(grid.factory).get(name)
     value = grid.settings.get(name, parameter.default if parameter else None)
     learner = experiment.learner
     while isinstance(learner, Players | Delayed):  # whose learners a preset gives the same keys

@@ -1,17 +1,17 @@
 """Derivatives of a root from the equation that it solves, not from the search for it.
 
-`lax.custom_root` does this too, but in jax 0.11.2 it cannot be linearised under `vmap`.
+Unlike `lax.custom_root`, this leaves the search outside, and shows `dataflow` the equation's own steps.
 """
 
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 import jax
 from jax import lax
 
 from ppjax.core.trees import Array, PyTree
 
-Function: TypeAlias = Callable[[Array], Array]
+type Function = Callable[[Array], Array]
 
 
 def undifferentiated(search: Callable[[], PyTree]) -> PyTree:

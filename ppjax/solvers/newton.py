@@ -42,7 +42,7 @@ class Root(NamedTuple):
     slack: Array  # the length of the Newton step that was left, where that shows in x
 
     @classmethod
-    def nowhere(cls, x: Array) -> "Root":
+    def nowhere(cls, x: Array) -> Root:
         zero = jnp.zeros(())
         return cls(x, zero, jnp.array(int(Status.NO_SOLUTION_FOUND)), jnp.eye(len(x)), zero)
 

@@ -7,7 +7,7 @@ and lie as its `layout` ran them.
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from ppjax.storage.records import Record
 ENGINE = "scan"  # the only one that they had
 
 # For a sweep point: the shapes of one replicate's saved values and state, and whether its agents are a chain.
-Shapes: TypeAlias = Callable[[int], tuple[Named, Named, bool]]
+type Shapes = Callable[[int], tuple[Named, Named, bool]]
 
 
 def manifest(stored: dict[str, Any]) -> dict[str, Any]:

@@ -6,7 +6,7 @@ import platform
 from collections.abc import Iterator
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import jax
 import numpy as np
@@ -22,7 +22,7 @@ FORMAT_VERSION = 3
 NAME = "run.json"
 CHECKSUM = "sha256:"
 
-Manifest: TypeAlias = dict[str, Any]
+type Manifest = dict[str, Any]
 
 
 def read(folder: Path, keys: list[str]) -> Manifest:
@@ -32,7 +32,7 @@ def read(folder: Path, keys: list[str]) -> Manifest:
             raise PPJaxError(f"{folder} was written by a newer ppjax; upgrade to resume this run")
         stored = earlier_formats.manifest(stored)
         return {key: stored[key] for key in keys}
-    except (json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError):
+    except json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError:
         raise PPJaxError(
             f"{folder / NAME} is damaged, so the folder's contents cannot be trusted; use a new one"
         ) from None

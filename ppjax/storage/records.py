@@ -26,7 +26,7 @@ class Record:
     ends: np.ndarray | None = None  # θ as [replicate, entry], once the last step is reached
     file: Path | None = None  # the checkpoint that holds it
 
-    def within(self, start: int, stop: int) -> "Record":
+    def within(self, start: int, stop: int) -> Record:
         """Those of its replicates that are numbered from `start` to before `stop`."""
         own = slice(max(start - self.replicates.start, 0), max(stop - self.replicates.start, 0))
         return dataclasses.replace(
@@ -37,7 +37,7 @@ class Record:
             ends=None if self.ends is None else self.ends[own],
         )
 
-    def restricted(self, stops: np.ndarray) -> "Record":
+    def restricted(self, stops: np.ndarray) -> Record:
         """Without the saves that this run does not ask for, such as the end of a shorter run."""
         wanted = np.isin(self.steps, stops)
         if wanted.all():

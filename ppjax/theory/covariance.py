@@ -150,7 +150,7 @@ def _stable(experiment: Experiment) -> Solution:
     return stable
 
 
-def _linearising(experiment: Experiment, theta: PyTree) -> Callable[[PyTree], "_Near"]:
+def _linearising(experiment: Experiment, theta: PyTree) -> Callable[[PyTree], _Near]:
     """For points near `theta`. RRM with a period refits once in so many rounds."""
     problem, learner = experiment.problem, experiment.learner
     rounds = learner.replace(agent_rounds=learner.agent_rounds * getattr(learner, "period", 1))

@@ -9,7 +9,7 @@ import contextlib
 import contextvars
 import functools
 from collections.abc import Callable, Hashable, Iterator
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 
@@ -21,16 +21,11 @@ from ppjax.tracing.fingerprints import Fingerprint
 from ppjax.tracing.queueing import queued_if_need_be
 from ppjax.tracing.traces import Trace
 
-R = TypeVar("R")
-
 # XLA stops at 256-bit vectors unless told otherwise, and its highest level unrolls loops that
 # are better vectorised.
 RUNS_LONG = {"xla_cpu_prefer_vector_width": 512, "xla_backend_optimization_level": 2}
 # For code that takes longer to compile than to run.
-RUNS_ONCE = {"xla_cpu_use_fusion_emitters": False, "xla_backend_optimization_level": 1}
-# jaxlib 0.10.2 to 0.11.2 can give wrong numbers where YNNPACK fuses a product into a sum (jax-ml/jax#39103).
-_PRODUCTS_APART = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"}
-_FOR_THIS_JAX = _PRODUCTS_APART if jax.__version_info__ < (0, 12, 2) else {}
+RUNS_ONCE = {"xla_backend_optimization_level": 1}
 
 
 class _Executable(NamedTuple):
@@ -53,14 +48,14 @@ def known_by(outline: Trace) -> Iterator[None]:
         _outline.reset(before)
 
 
-def jit(
+def jit[R](
     options: dict[str, Any], static_argnums: tuple[int, ...] = (), donate_argnums: tuple[int, ...] = ()
-) -> Callable[[Callable[..., R]], "Compiled[R]"]:
+) -> Callable[[Callable[..., R]], Compiled[R]]:
     """Static arguments hold none of the user's code. XLA's `options` apply only outside any transformation."""
     return lambda function: Compiled(function, options, static_argnums, donate_argnums)
 
 
-class Compiled(Generic[R]):
+class Compiled[R]:
     def __init__(
         self, function: Callable[..., R], options: dict[str, Any], static: tuple[int, ...], donated: tuple[int, ...]
     ) -> None:
@@ -115,7 +110,7 @@ class Compiled(Generic[R]):
 
 def usable(options: dict[str, Any]) -> dict[str, Any] | None:
     """Those that this XLA knows. A `jit` inside a transformation can have none."""
-    wanted = {} if under_transformation() else options | _FOR_THIS_JAX
+    wanted = {} if under_transformation() else options
     return {name: value for name, value in wanted.items() if _is_known(name, value)} or None
 
 

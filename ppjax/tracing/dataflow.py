@@ -101,7 +101,7 @@ def _through(equation: JaxprEqn, inputs: list[Source], sampling: bool) -> list[S
 
 def _through_own_derivative(params: Any, together: Source) -> Source:
     """JAX's rules and ppjax's are right. A user's may pass straight through a step."""
-    if "_prim" in params:  # jax ≥ 0.11
+    if "_prim" in params:
         is_trusted = type(params["_prim"]).__module__.startswith(("jax._src.numpy", "jax._src.nn"))
     else:
         is_trusted = (params["call_jaxpr"].jaxpr.debug_info.func_filename or "").startswith(_TRUSTED)
@@ -113,9 +113,7 @@ def _stepped(source: Source) -> Source:
 
 
 def scan_sizes(params: Any) -> tuple[int, int]:
-    if "num_consts" in params:
-        return params["num_consts"], params["num_carry"]
-    constants, carry, _ = params["ft_in"].unpack()  # jax ≥ 0.11
+    constants, carry, _ = params["ft_in"].unpack()
     return len(constants), len(carry)
 
 

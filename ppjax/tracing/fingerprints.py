@@ -36,7 +36,7 @@ def digest(*pieces: object) -> str:
 
 
 def checksum(array: Any) -> str:
-    return hashlib.sha256(np.ascontiguousarray(array).reshape(-1).view(np.uint8)).hexdigest()  # type: ignore[arg-type]
+    return hashlib.sha256(np.ascontiguousarray(array).reshape(-1).view(np.uint8)).hexdigest()
 
 
 class Fingerprint:

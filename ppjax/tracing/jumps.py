@@ -8,7 +8,7 @@ and for a slope that is not autodiff's. Whatever it captures from an outer trace
 import enum
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -24,7 +24,7 @@ from ppjax.core.trees import Array, PyTree
 from ppjax.tracing import compiling, dataflow, programs, traces
 from ppjax.tracing.dataflow import Source
 
-Function: TypeAlias = Callable[[Array, PyTree], PyTree]  # of a random word, and of the floats in question
+type Function = Callable[[Array, PyTree], PyTree]  # of a random word, and of the floats in question
 
 _WORK = 2**21  # entries of the function's largest array, over all lines
 _LINES = 24, 512  # the fewest and the most

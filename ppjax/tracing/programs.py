@@ -4,7 +4,7 @@ import functools
 import os
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import jax
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, jaxprs_in_params
@@ -12,7 +12,7 @@ from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, jaxprs_in_par
 # What the paths of ppjax's and of JAX's own source files start with.
 PPJAX_SOURCE, JAX_SOURCE = f"{Path(__file__).parent.parent}{os.sep}", str(Path(jax.__file__).parent / "_src")
 # Given an equation, its inputs, and a function that evaluates it as it stands, give its outputs.
-Rule: TypeAlias = Callable[[JaxprEqn, list[Any], Callable[..., list[Any]]], list[Any]]
+type Rule = Callable[[JaxprEqn, list[Any], Callable[..., list[Any]]], list[Any]]
 
 
 def make(function: Callable[..., Any], *args: Any) -> tuple[Any, Any]:
@@ -38,7 +38,7 @@ def expanded(equation: JaxprEqn, function: Callable[..., Any]) -> Any:
 
 
 def high_level_expansion(equation: JaxprEqn) -> Any:
-    """Newer JAX keeps some functions as objects, until it lowers them."""
+    """JAX keeps some functions as objects, until it lowers them."""
     return (
         expanded(equation, equation.params["_prim"].expand) if equation.primitive.name == "call_hi_primitive" else None
     )

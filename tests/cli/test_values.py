@@ -172,3 +172,22 @@ def test_a_partial_is_a_factory(cli, tmp_path):
 def test_a_code_page_without_greek_letters():
     done = ppjax("list", env=os.environ | {"PYTHONIOENCODING": "cp1252"}, encoding="cp1252")
     assert (done.returncode, "rho=0.1" in done.stdout) == (0, True)
+
+
+def test_annotations_may_name_what_only_a_type_checker_imports():
+    class Scaled(pp.Node):
+        """A law.
+
+        Args:
+            scale: Of θ.
+        """
+
+        scale: Array  # noqa: F821
+
+    def build(label: str | Path = "", count: int | Array = 1) -> Experiment:  # noqa: F821
+        received.append((label, count))
+        return pp.presets.gaussian(eps=Scaled(0.1).scale)
+
+    received = []
+    run(build, settings={"label": "7"}, sweep={"count": ["2"]}, steps=3)
+    assert set(received) == {("7", 2)}

@@ -25,7 +25,7 @@ def keys_in(text):
 
 def differ(a, b):
     (ours, one), (theirs, other) = jax.tree.flatten(a), jax.tree.flatten(b)
-    return str(one) != str(other) or not all(map(np.array_equal, ours, theirs))
+    return str(one) != str(other) or not all(map(np.array_equal, ours, theirs, strict=True))
 
 
 @pytest.mark.parametrize("learner", LEARNERS)

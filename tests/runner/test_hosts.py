@@ -1,17 +1,19 @@
 """Sharing a run between hosts, and between the devices of one."""
 
+import importlib.util
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
 
-import jax
 import numpy as np
 import pytest
 
 import ppjax as pp
 from ppjax.runner import hosts, sharing
 from ppjax.storage.records import Record
+from tests.helpers import ppjax
 from tests.runner.cluster import two_tasks
 
 OPTIONS = {"steps": 200, "replicates": 4000, "precision": 0.1, "sweep": {"eps": [0.1, 0.2, 0.3]}, "progress": False}
@@ -66,14 +68,11 @@ def test_the_hosts_shares_are_even_and_cover_what_is_left(points, monkeypatch):
     assert np.ptp(loads) <= 1
 
 
-def test_the_error_under_open_mpi_5_says_what_it_needs(monkeypatch):
-    def undetected():
-        raise ValueError("coordinator_address should be defined.")
-
-    monkeypatch.setattr(jax.distributed, "initialize", undetected)
-    monkeypatch.setenv("OMPI_COMM_WORLD_SIZE", "2")
-    with pytest.raises(pp.PPJaxError, match=r"does not detect Open MPI 5.*mpi4py"):
-        hosts.join()
+@pytest.mark.skipif(importlib.util.find_spec("mpi4py") is not None, reason="with mpi4py there is no error")
+def test_the_error_under_open_mpi_5_says_what_it_needs(tmp_path):
+    mpirun = {f"OMPI_COMM_WORLD_{name}": value for name, value in {"SIZE": "2", "RANK": "0", "LOCAL_RANK": "0"}.items()}
+    done = ppjax("run", "svm", "--distributed", cwd=tmp_path, env=os.environ | mpirun)
+    assert re.search(r"cannot join a distributed job.*Open MPI 5.*mpi4py", done.stderr)
 
 
 DEVICES = """

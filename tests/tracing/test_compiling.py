@@ -18,10 +18,9 @@ from tests.helpers import cell, run
 
 # With this loss and no noise, θ_PS = θ_PO = 6/(1 + l2).
 STUDY = """
-import typing
+import collections
 
-class Model(typing.NamedTuple):
-    level: float
+Model = collections.namedtuple("Model", "level")  # JAX keeps the class, and annotations would keep its whole namespace
 
 def loss(theta, z):
     return (theta.level - z) ** 2 / 2 + penalty(theta.level)

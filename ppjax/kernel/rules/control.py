@@ -34,7 +34,7 @@ def _while(frame: Frame, step: Step, *operands: Array) -> list[Array]:
     tested = step.params["cond_nconsts"]
     first = step.params["cond_nconsts"] + step.params["body_nconsts"]
     frame.before_loop(*operands[:first])
-    carried = list(map(frame.take, operands[first:], _varying(frame, step, operands)))
+    carried = list(map(frame.take, operands[first:], _varying(frame, step, operands), strict=True))
     with builder.inner() as test:
         mask = frame.inner().run(step.bodies[0], [*operands[:tested], *_now(carried)])[0][()]
         going_on = builder.any(mask)
@@ -54,8 +54,8 @@ def _scan(frame: Frame, step: Step, *operands: Array) -> list[Array]:
     count, varying = step.params["num_carry"], _varying(frame, step, operands)
     frame.before_loop(*operands[:first])
     frame.settle(*operands[first + count :])
-    carried = list(map(frame.take, operands[first : first + count], varying))
-    stacked = list(map(frame.allocate, step.outputs[count:], varying[count:]))
+    carried = list(map(frame.take, operands[first : first + count], varying[:count], strict=True))
+    stacked = list(map(frame.allocate, step.outputs[count:], varying[count:], strict=True))
     with builder.loop(length) as turn:
         at = builder.add(builder.times(turn, -1), length - 1) if step.params["reverse"] else turn
         inner, rows = frame.inner(carried), [_row(frame, array, at) for array in operands[first + count :]]
@@ -71,7 +71,7 @@ def _scan(frame: Frame, step: Step, *operands: Array) -> list[Array]:
 @rule("cond")
 def _cond(frame: Frame, step: Step, which: Array, *operands: Array) -> list[Array]:
     builder, last = frame.builder, len(step.bodies) - 1
-    results = list(map(frame.allocate, step.outputs, _varying(frame, step, (which, *operands))))
+    results = list(map(frame.allocate, step.outputs, _varying(frame, step, (which, *operands)), strict=True))
     frame.settle(*(operand for operand in operands if not operand.is_small))
     chosen = builder.position(builder.clamp(scalars.convert(builder, which[()], builder.constant(0).dtype), last))
     for number, branch in enumerate(step.bodies):

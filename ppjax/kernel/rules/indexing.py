@@ -53,7 +53,9 @@ def _dynamic_slice(frame: Frame, step: Step, operand: Array, *starts: Array) -> 
     builder, (result,) = frame.builder, step.outputs
     frame.settle(operand)
     corner = _window(builder, _scalars(starts), operand.shape, result.shape)
-    sliced = frame.array(result, lambda index: operand[tuple(map(builder.add, corner, index))], operand, view=True)
+    sliced = frame.array(
+        result, lambda index: operand[tuple(map(builder.add, corner, index, strict=True))], operand, view=True
+    )
     sliced.varying |= any(start.varying for start in starts)
     return sliced
 
@@ -65,7 +67,7 @@ def _dynamic_update_slice(frame: Frame, step: Step, operand: Array, update: Arra
     buffer = frame.take(operand, any(it.varying for it in (operand, update, *starts)))
     frame.share(update)
     with every_index(builder, update.shape) as indices:
-        buffer.store([(tuple(map(builder.add, corner, index)), update[index]) for index in indices])
+        buffer.store([(tuple(map(builder.add, corner, index, strict=True)), update[index]) for index in indices])
     return Array.stored(buffer)
 
 

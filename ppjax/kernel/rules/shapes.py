@@ -31,7 +31,8 @@ def _slice(frame: Frame, step: Step, operand: Array) -> Array:
     strides = step.params["strides"] or [1] * len(operand.shape)
 
     def source(index: Index) -> Iterable[Position]:
-        return map(builder.add, map(builder.times, index, map(int, strides)), map(int, starts))
+        axes = zip(index, strides, starts, strict=True)
+        return [builder.add(builder.times(at, int(stride)), int(start)) for at, stride, start in axes]
 
     return _view(frame, step, operand, source)
 

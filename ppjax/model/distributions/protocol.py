@@ -90,7 +90,7 @@ class Distribution(Node):
         """For metrics by group: which row of a table each sample of `support` started from."""
         return None
 
-    def on_rows(self, features: Array, labels: Array, **traits: Array) -> "Distribution":
+    def on_rows(self, features: Array, labels: Array, **traits: Array) -> Distribution:
         """For held-out metrics: the same response, by other people."""
         raise PPJaxError(
             f"held-out people respond as D(θ) does, but {type(self).__name__} defines no on_rows(features, labels)"
