@@ -21,11 +21,13 @@ from ppjax.tracing.fingerprints import Fingerprint
 from ppjax.tracing.queueing import queued_if_need_be
 from ppjax.tracing.traces import Trace
 
+# Where YNNPACK takes sums as well as products, solving or scoring on a large table takes up to twice as long.
+_PRODUCTS_ONLY = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"}
 # XLA stops at 256-bit vectors unless told otherwise, and its highest level unrolls loops that
 # are better vectorised.
-RUNS_LONG = {"xla_cpu_prefer_vector_width": 512, "xla_backend_optimization_level": 2}
+RUNS_LONG = {"xla_cpu_prefer_vector_width": 512, "xla_backend_optimization_level": 2} | _PRODUCTS_ONLY
 # For code that takes longer to compile than to run.
-RUNS_ONCE = {"xla_backend_optimization_level": 1}
+RUNS_ONCE = {"xla_backend_optimization_level": 1} | _PRODUCTS_ONLY
 
 
 class _Executable(NamedTuple):
