@@ -55,6 +55,7 @@ def test_the_python_examples_run_and_show_something_finite(page, tmp_path, monke
     ],
 )
 @pytest.mark.sampled
+@pytest.mark.slow
 def test_the_commands_run_and_store_finite_results(name, cli):
     write_adult()
     for line in re.split(r"\n| && ", "".join(blocks(ROOT / "docs" / name, "sh")).replace("\\\n", "").strip()):
@@ -64,6 +65,7 @@ def test_the_commands_run_and_store_finite_results(name, cli):
     assert all(np.isfinite(result.estimate(result.metrics[0]).mean).all() for result in stored)
 
 
+@pytest.mark.slow
 def test_the_tutorial_gets_the_answers_that_it_states(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     exec("\n".join(blocks(ROOT / "docs/tutorial.md", "python")), {"__name__": "__main__"})

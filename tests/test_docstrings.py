@@ -38,6 +38,7 @@ def test_no_preset_shows_any():
 
 
 @pytest.mark.parametrize("name", EXAMPLES)
+@pytest.mark.sampled
 def test_the_example_prints_what_it_says(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     report, example = [], doctest.DocTestParser().get_doctest(EXAMPLES[name].__doc__, {"__name__": name}, name, None, 0)

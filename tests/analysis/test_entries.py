@@ -14,6 +14,7 @@ from tests.helpers import SIGMAS, census, run, study
 KEYS = "data=people.csv label=pay positive=high ignore=band,wage group=sex holdout=0.25".split()
 
 
+@pytest.mark.slow
 def test_a_study_from_the_file_to_its_figures(cli, tmp_path):
     census().replace({"Male": "=1+1 $x$"}).to_csv("people.csv", index=False)
     keys, groups = [f"--set={key}" for key in KEYS], ["=1+1 $x$", "Female"]

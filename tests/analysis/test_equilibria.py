@@ -17,6 +17,7 @@ def test_the_gaussian_stable_point_on_both_sides_of_the_threshold(eps):
     assert solution.error < 1e-9
 
 
+@pytest.mark.slow
 def test_a_linear_shift_in_many_dimensions_is_solved_exactly():
     rng = np.random.default_rng(0)
     mean, shift = rng.normal(size=8), rng.normal(size=(8, 8))
@@ -66,6 +67,7 @@ def test_separable_data_with_no_penalty_have_no_stable_point():
     ).converged
 
 
+@pytest.mark.slow
 def test_a_sampled_map_reports_its_error_and_a_run_says_when_that_shows():
     def sampler(key, theta):
         return jax.random.poisson(key, 4.0) + 0.5 * theta

@@ -40,6 +40,7 @@ def test_each_replicate_is_measured_from_the_nearest_stable_point_and_that_is_ch
     np.testing.assert_allclose(alone.mse, result.mse[1], rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_gradient_is_of_the_error_from_the_nearest_too():
     def tail(pull):  # γσ²/(2h′ − 1/c0)
         peak = optimize.brentq(lambda theta: theta - pull * np.tanh(theta), 1, 3, xtol=1e-14)
@@ -50,6 +51,7 @@ def test_a_gradient_is_of_the_error_from_the_nearest_too():
     assert_within_error(gradient["pull"].mean, (tail(2.001) - tail(1.999)) / 0.002, gradient["pull"].stderr)
 
 
+@pytest.mark.slow
 def test_solve_lists_both_of_the_credit_tables_points_and_its_alpha_is_stable(credit_data):
     problem = pp.presets.credit(data=credit_data, utility="logistic", eps=10).problem
     solution = pp.stable_point(problem)

@@ -85,6 +85,7 @@ def test_bad_input_exits_with_one_line(arguments, message, cli, tmp_path):
     assert not (tmp_path / "results").exists() or not any((tmp_path / "results").iterdir())
 
 
+@pytest.mark.slow
 def test_check_tune_and_the_optimum(cli):
     assert json.loads(cli("check", "gaussian", "--json"))["constants"]["L_hat"]["value"] == "inf"
     assert json.loads(cli("solve", "linear", "--optimal", "--json"))["theta_po"] == pytest.approx([-2.5])

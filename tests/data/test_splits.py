@@ -43,6 +43,7 @@ def test_a_split_populations_agents_keep_their_own_rows():
         )
 
 
+@pytest.mark.slow
 def test_a_game_on_a_table_against_scipy(cli):
     census()[["school", "hours", "sex", "pay"]].to_csv("people.csv", index=False)
     keys = {

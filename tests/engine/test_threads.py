@@ -78,6 +78,7 @@ SWEEP = {"sweep": {"c0": [2.0, 5.0, 7.0], "shift": [0.0, 0.5]}, "save_at": [9]}
 
 
 @pytest.mark.parametrize(("memory", "threads"), [(None, 6 * 64), (2 << 20, 2 * 64)], ids=["roomy", "cramped"])
+@pytest.mark.slow
 def test_a_sweep_of_small_points_shares_its_launches(memory, threads, monkeypatch):
     expected = run(study, steps=40, replicates=33, engine="scan", **SWEEP)
     if memory:

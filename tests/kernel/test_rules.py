@@ -178,6 +178,7 @@ def test_small_linear_algebra():
 
 @pytest.mark.parametrize("kind", ["threefry", "splitmix"])
 @pytest.mark.sampled
+@pytest.mark.slow
 def test_the_samplers_draw_what_they_do_in_jax(kind):
     def function(seed):
         key = jax.random.key(seed) if kind == "threefry" else pp.random.as_key(seed.astype(jnp.uint64))

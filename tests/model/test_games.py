@@ -19,6 +19,7 @@ def points(means, M, l2, penalty):
     return [np.linalg.solve(matrix, means) for matrix in matrices]
 
 
+@pytest.mark.slow
 def test_the_three_points_and_their_total_losses(cli):
     found = json.loads(cli("solve", "game", "--nash", "--optimal", "--json"))
     known = [np.array([33, 29]) / 7, np.array([32, 30]) / 13, np.array([208, 220]) / 71]
@@ -83,6 +84,7 @@ def best_replies(cap, is_nash):
     return [*w, v]
 
 
+@pytest.mark.slow
 def test_a_game_of_ones_own_against_best_replies():
     for cap in 5.0, 1.2:
         for solve in pp.stable_point, pp.nash_point:

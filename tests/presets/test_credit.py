@@ -25,6 +25,7 @@ def test_the_table_and_its_stable_points(credit_data):
         assert np.linalg.norm(theta - erm) == pytest.approx(distance, rel=5e-8)
 
 
+@pytest.mark.slow
 def test_the_learning_curve(credit_data):
     experiment = pp.presets.credit(data=credit_data, utility="logistic")
     result = pp.run(experiment, steps=3e6, replicates=20, save_at=[0, 5e5, 1e6, 1.5e6], progress=False)

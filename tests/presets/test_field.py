@@ -64,6 +64,7 @@ def end_points(preset, learners, samples=100_000, **settings):
     return dict(zip(learners, result.values["theta"][:, 0], strict=True))
 
 
+@pytest.mark.slow
 def test_agnostic_learners_reach_the_stable_point_and_proactive_ones_the_optimum():
     agnostic = ["sa", "greedy", "lazy", "averaged", "rgd", "rrm", "regularized_rrm", "delayed_rrm"]
     expected = dict.fromkeys(agnostic, (7.727, 0.6)) | dict.fromkeys(

@@ -27,6 +27,7 @@ def test_those_who_know_the_threshold_push_it_up_by_their_reach(cost):
 
 @pytest.mark.parametrize(("cost", "noise", "known"), [(1.0, 0.3, (0.37461, 0.177482, 0.35856)), (1.6, 0.5, None)])
 @pytest.mark.sampled
+@pytest.mark.slow
 def test_those_who_misjudge_the_threshold(cost, noise, known):
     def accepted(theta, mean):
         moved = integrate.quad(
@@ -154,6 +155,7 @@ def test_lending_follows_its_chain(keys, threshold):
 @pytest.mark.parametrize(
     ("variance", "limit", "sizes"), [(0.1, 0.873691, [1775.31, 119.68]), (0.5, 0, [189.53] * 2), (0.25, None, None)]
 )
+@pytest.mark.slow
 def test_retention_tips_towards_the_larger_group(variance, limit, sizes):
     def path(sizes, steps):
         for _ in range(steps):

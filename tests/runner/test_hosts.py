@@ -46,6 +46,7 @@ np.save(f"{{folder}}/met-{{rank}}", run(f"{{folder}}/out").values["mse"])
 """
 
 
+@pytest.mark.slow
 def test_unlike_hosts_meet_in_the_folder_with_no_collective_that_could_time_out(tmp_path):
     done = two_tasks([sys.executable, "-c", HOST, tmp_path], tmp_path)
     assert done.returncode == 0, done.stderr

@@ -42,6 +42,7 @@ def test_any_name_of_theta_or_of_a_swept_key(tmp_path):
     assert loaded.values["odd.none"].shape == (*result.finite.shape, 0, 2)
 
 
+@pytest.mark.slow
 def test_any_dtype_of_a_metric_is_kept_and_summed_in_64_bits(tmp_path):
     def as_type(dtype):
         return lambda now: (jnp.abs(now.theta) * (1 + 1j if "complex" in dtype else 1)).astype(dtype)

@@ -32,6 +32,7 @@ def test_the_gaussian_constants_and_the_conditions_that_the_papers_run_breaks():
     assert not pp.check(pp.presets.gaussian(eps=1.5)).conditions["locally stable"].holds
 
 
+@pytest.mark.slow
 def test_an_intercept_is_named_and_estimates_are_marked():
     report = pp.check(pp.presets.table(data=clusters(), eps=0.2, alpha=0.05, active=4))
     assert "intercept" in report.broken[0]
@@ -61,6 +62,7 @@ def test_the_poisson_solutions_are_their_closed_forms():
     )
 
 
+@pytest.mark.slow
 def test_simulations_lie_under_the_bound_where_every_condition_holds():
     experiment = pp.Experiment(FINITE, pp.SA(pp.InverseTime(6, 2000)))
     # |∇ℓ| ≤ 1 + |θ|, ĝ = 2(tanh(θ)/5 − z), and Pĝ = ĝ/2.
@@ -108,6 +110,7 @@ def test_a_users_linear_problem_in_several_dimensions_is_predicted_exactly():
     "settings",
     [{"alpha": 0.05}, pytest.param({"utility": "logistic", "eps": 0.5, "batch": 2}, marks=pytest.mark.thorough)],
 )
+@pytest.mark.slow
 def test_the_prediction_carries_the_agents_lag_on_the_svm_preset(settings):
     experiment = pp.presets.svm(**settings)
     prediction, result = (

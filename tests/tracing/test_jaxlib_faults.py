@@ -22,6 +22,7 @@ np.testing.assert_allclose(result.values["solved"], 12)
 
 
 @pytest.mark.skipif(jax.default_backend() != "cpu", reason="the deadlock is in XLA's threads for the CPU")
+@pytest.mark.slow
 def test_workers_whose_calls_hold_large_batches_of_solves_do_not_deadlock():
     assert subprocess.run([sys.executable, "-c", SCRIPT], timeout=60).returncode == 0
 

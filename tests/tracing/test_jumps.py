@@ -46,6 +46,7 @@ KINDS = {
 
 
 @pytest.mark.parametrize(("kind", "name"), [(kind, name) for kind, each in KINDS.items() for name in each])
+@pytest.mark.sampled
 def test_real_jumps_and_hidden_slopes_are_told_from_harmless_steps(kind, name):
     def look(label):
         def function(chance, x):
