@@ -69,7 +69,7 @@ class _Rewriter:
                 return self.softplus(self.addend(operand, lambda a: _is_constant(a, 1)))
             case "custom_jvp_call", [a, b] if _is_jaxs(equation, "logaddexp"):
                 return logaddexp(jnp.asarray(a), jnp.asarray(b))
-            case "custom_jvp_call", [x] if _is_jaxs(equation, "log_ndtr") and jnp.result_type(x) == np.float64:
+            case "custom_jvp_call", [x] if _is_jaxs(equation, "_log_ndtr") and jnp.result_type(x) == np.float64:
                 return log_ndtr(jnp.asarray(x))
         return None
 

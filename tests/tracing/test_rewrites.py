@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from scipy import special
 
+from ppjax.tracing import links
 from ppjax.tracing.simplify import simplified
 
 pytestmark = pytest.mark.usefixtures("x64")
@@ -53,3 +54,11 @@ def test_rewrites_leave_look_alikes_alone():
 
 def test_a_tiny_shift_survives_a_large_base():
     assert simplified(lambda base, shift: (base + shift) - base)(1e8, 1e-12) == 1e-12
+
+
+@pytest.mark.parametrize("function", [jax.nn.softplus, jax.scipy.special.log_ndtr])
+def test_jaxs_own_links_are_recognised(function):
+    """They go by private names, and a miss would only be slower."""
+    equations = jax.make_jaxpr(simplified(function))(jnp.zeros(())).eqns
+    (call,) = (it for it in equations if it.primitive.name == "custom_jvp_call")
+    assert call.params["call_jaxpr"].jaxpr.debug_info.func_filename == links.__file__
