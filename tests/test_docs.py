@@ -35,7 +35,7 @@ def write_adult():
     [page for page in PAGES if blocks(page, "python") and page.name != "tutorial.md"],
     ids=lambda page: page.name,
 )
-@pytest.mark.sampled
+@pytest.mark.slow
 def test_the_python_examples_run_and_show_something_finite(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     write_adult()
@@ -54,7 +54,6 @@ def test_the_python_examples_run_and_show_something_finite(page, tmp_path, monke
         *(pytest.param(it, marks=pytest.mark.thorough) for it in ("tutorial.md", "several-learners.md", "agents.md")),
     ],
 )
-@pytest.mark.sampled
 @pytest.mark.slow
 def test_the_commands_run_and_store_finite_results(name, cli):
     write_adult()

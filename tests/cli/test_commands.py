@@ -20,6 +20,7 @@ def make(shift: float = 0.5, scalar: bool = True):
 """
 
 
+@pytest.mark.slow
 def test_the_float32_trap_from_a_fresh_process(tmp_path):
     settings = [f"--set={pair}" for pair in ("sigma=0.1", "eps=0.9", "rho=0.01", "c0=20", "c1=100")]
     done = ppjax("run", "gaussian", *settings, "--steps=1e7", "--replicates=128", cwd=tmp_path)

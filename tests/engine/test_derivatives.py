@@ -39,7 +39,7 @@ def own_utility(power, eps, x, base, y, theta):
 
 
 @pytest.mark.parametrize("kind", ["few active", "all active", pytest.param("greedy", marks=pytest.mark.thorough)])
-@pytest.mark.sampled
+@pytest.mark.slow
 def test_forward_and_reverse_mode_agree_with_differences_on_shared_draws(kind, x64):
     x, y = clusters(12)
 
@@ -132,6 +132,7 @@ def test_tuning_comes_within_five_percent_of_the_exact_optimum():
 
 
 @pytest.mark.parametrize("numbers", [1, 9], ids=["forward", "reverse"])
+@pytest.mark.slow
 def test_a_gradient_is_the_same_on_any_number_of_cores(numbers, monkeypatch):
     def on(cores):
         monkeypatch.setattr("ppjax.engine.gradient.default_workers", lambda: cores)

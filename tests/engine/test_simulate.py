@@ -56,7 +56,7 @@ def forward(experiment, layout, replicates, stops=(7, 100)):
     ],
     ids=["chain", "few active", "cheap moves", "many active", "long rows", "packed traits", "coupled"],
 )
-@pytest.mark.sampled
+@pytest.mark.slow
 def test_no_layout_changes_the_draws_and_that_includes_the_gpus(experiment, x64):
     needs = layouts.footprint(experiment, outline(unsolved_task(experiment, 3, "theta")))
     for_gpu = layouts.unrolled_layout(needs, 40)

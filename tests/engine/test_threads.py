@@ -89,6 +89,7 @@ def test_a_sweep_of_small_points_shares_its_launches(memory, threads, monkeypatc
     assert {launch.threads for launch in launches} == {threads // jax.local_device_count()}
 
 
+@pytest.mark.slow
 def test_a_sweep_goes_on_between_the_threads_and_another_engine_with_more_replicates(tmp_path):
     run(study, steps=10, replicates=5, engine="scan", out=tmp_path, **SWEEP)
     with on_gpu():

@@ -177,7 +177,6 @@ def test_small_linear_algebra():
 
 
 @pytest.mark.parametrize("kind", ["threefry", "splitmix"])
-@pytest.mark.sampled
 @pytest.mark.slow
 def test_the_samplers_draw_what_they_do_in_jax(kind):
     def function(seed):
@@ -243,6 +242,7 @@ LINE = st.tuples(st.integers(0, len(OPERATIONS) - 1), *[st.integers(0, 2)] * 3)
 
 @settings(max_examples=20)
 @given(st.lists(LINE, min_size=2, max_size=8), st.sampled_from([(4, 2), (21, 3), (4, 44)]), st.sampled_from([1, 8]))
+@pytest.mark.slow
 def test_random_programs_that_reuse_memory_in_a_loop(lines, shape, lanes):
     def turn(arrays, i):
         arrays = list(arrays)

@@ -112,6 +112,7 @@ def unlike_nodes():
 
 
 @pytest.mark.parametrize("kind", [pp.DSGD, pp.SA])
+@pytest.mark.slow
 def test_nodes_of_any_kind_reach_the_shared_stable_point(kind):
     problem, stable = unlike_nodes()
     result = pp.simulate(

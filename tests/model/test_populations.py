@@ -120,6 +120,7 @@ class Jitter(pp.Population):
 
 
 @pytest.mark.parametrize("active", [2, 42, 44])
+@pytest.mark.slow
 def test_each_agent_draws_its_own_noise(active):
     scale = np.linspace(1, 3, 44)
     problem = pp.Problem(pp.SquaredLoss(), Jitter(pp.PerAgent(scale), active=active), 0.0, target=None)
@@ -154,6 +155,7 @@ def test_slower_agents_converge_later_on_the_svm_preset():
 
 
 @pytest.mark.parametrize("utility", ["quadratic", "logistic"])
+@pytest.mark.slow
 def test_greedy_deploy_reaches_the_stable_point_far_from_the_unshifted_one(utility):
     experiment = pp.presets.svm(m=50, utility=utility, agents="immediate", eps=3)
     unshifted = pp.stable_point(pp.presets.svm(m=50, utility=utility, eps=0).problem).theta

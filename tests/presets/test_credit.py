@@ -8,6 +8,7 @@ import ppjax as pp
 from tests.helpers import assert_within_error
 
 
+@pytest.mark.slow
 def test_the_table_and_its_stable_points(credit_data):
     problem = pp.presets.credit(data=credit_data, eps=0).problem
     x, y, erm = problem.agents.features.rows, problem.agents.labels.rows, pp.stable_point(problem).theta

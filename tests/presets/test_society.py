@@ -26,7 +26,6 @@ def test_those_who_know_the_threshold_push_it_up_by_their_reach(cost):
 
 
 @pytest.mark.parametrize(("cost", "noise", "known"), [(1.0, 0.3, (0.37461, 0.177482, 0.35856)), (1.6, 0.5, None)])
-@pytest.mark.sampled
 @pytest.mark.slow
 def test_those_who_misjudge_the_threshold(cost, noise, known):
     def accepted(theta, mean):
@@ -69,6 +68,7 @@ def test_rows_jump_to_a_boundary_along_the_columns_that_move(x64):
         ({"beta": [0.7, -0.4], "effort": [[0.5, 0.2], [0, 1.1]], "confounding": [0.5, 1]}, None),
     ],
 )
+@pytest.mark.slow
 def test_labels_that_follow_the_move(keys, known):
     beta, effort, hidden = (
         np.array(keys.get(*it)) for it in [("beta", [1, 0]), ("effort", np.eye(2)), ("confounding", [0, 1])]

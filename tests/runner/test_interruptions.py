@@ -58,6 +58,7 @@ def command_after(statement, *arguments):
     return [sys.executable, "-c", script, *map(str, arguments)]
 
 
+@pytest.mark.slow
 def test_after_any_interruption_the_same_command_gives_the_same_bits(tmp_path, unbroken):
     hear_ctrl_c = "signal.signal(signal.SIGINT, signal.default_int_handler)"  # background jobs ignore it
     for number in signal.SIGKILL, signal.SIGINT, signal.SIGTERM:

@@ -81,6 +81,7 @@ def test_a_finished_run_is_extended_without_redoing_it(tmp_path, work):
 
 
 @pytest.mark.parametrize("way", ["global", "array"])
+@pytest.mark.slow
 def test_each_point_runs_the_code_as_its_factory_left_it(way):
     settings, memory = {}, np.zeros(8)
     buffer = memory[-memory.ctypes.data % 64 // 8 :][:1]  # so aligned, JAX would share it

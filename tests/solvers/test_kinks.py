@@ -29,6 +29,7 @@ def test_an_unbounded_function_gives_nan():
 
 
 @pytest.mark.parametrize("ball", [False, True])
+@pytest.mark.slow
 def test_a_constrained_solve_from_any_start_agrees_with_projected_steps(ball):
     def project(theta):
         return theta * 2 / jnp.maximum(jnp.linalg.norm(theta), 2) if ball else jnp.clip(theta, -2, 2)

@@ -62,7 +62,7 @@ def lagging_table(learner):
     ],
     ids=["rrm", "sa", "averaged", "lagging rrm", "population"],
 )
-@pytest.mark.sampled
+@pytest.mark.slow
 def test_an_interval_from_one_run_covers_the_stable_point(experiment, steps):
     count = 600
     result = pp.simulate(experiment, 0, steps=steps, replicates=count, save_at=[], metrics="theta")
